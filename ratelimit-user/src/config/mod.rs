@@ -1,0 +1,5 @@
+//! From the text of a rule file to a validated [`Config`]. It reads files and nothing else.
+
+mod model;
+
+pub use model::*;

@@ -1,0 +1,157 @@
+//! A rule file after validation: every value here can be used as it is.
+
+use std::ops::{Range, RangeInclusive};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+/// A value, and the bytes of the rule file that gave it.
+#[derive(Clone, Debug)]
+pub struct Located<T> {
+    pub value: T,
+    pub span: Range<usize>,
+}
+
+/// Moving a value within the file does not change it.
+impl<T: PartialEq> PartialEq for Located<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.value == other.value
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Config {
+    pub interfaces: Vec<Located<String>>,
+    pub attach: Attach,
+    pub watch: Watch,
+    pub on_exit: OnExit,
+    pub allow: Vec<Located<IpNet>>,
+    pub deny: Vec<Located<IpNet>>,
+    /// Paths here and in rules are already joined to the rule file's folder.
+    pub allow_files: Vec<Located<PathBuf>>,
+    pub deny_files: Vec<Located<PathBuf>>,
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Attach {
+    #[default]
+    Auto,
+    Native,
+    Generic,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Watch {
+    #[default]
+    Lists,
+    All,
+    None,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum OnExit {
+    #[default]
+    Detach,
+    Keep,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    pub name: Located<String>,
+    pub matches: Matches,
+    pub limits: Vec<Limit>,
+}
+
+/// What a packet must be for a rule to apply. An empty list asks nothing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Matches {
+    /// Includes what other keys imply: `port` alone gives TCP and UDP.
+    pub protocols: Vec<u8>,
+    pub ports: Vec<RangeInclusive<u16>>,
+    pub source_ports: Vec<RangeInclusive<u16>>,
+    /// A source may be in either `sources` or `source_files`.
+    pub sources: Vec<IpNet>,
+    pub source_files: Vec<Located<PathBuf>>,
+    pub destinations: Vec<IpNet>,
+    pub tcp_flags: Vec<TcpFlags>,
+    pub icmp_types: Vec<IcmpType>,
+    pub lengths: Vec<RangeInclusive<u16>>,
+    /// `Some(false)` matches only whole packets.
+    pub fragment: Option<bool>,
+    pub established: Option<Established>,
+    pub interfaces: Vec<String>,
+    /// The outermost tag. An untagged frame counts as VLAN 0.
+    pub vlans: Vec<Located<RangeInclusive<u16>>>,
+}
+
+/// Matches a TCP flags byte when `flags & mask == set`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TcpFlags {
+    pub mask: u8,
+    pub set: u8,
+}
+
+/// One name can have a different number in each version, or none.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct IcmpType {
+    pub v4: Option<u8>,
+    pub v6: Option<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Established {
+    /// `true`: any open connection.
+    Any,
+    /// `"outbound"`: one that this host, or a host behind it, opened.
+    Outbound,
+    /// `false`: packets of no open connection.
+    No,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Limit {
+    pub rate: Located<Rate>,
+    /// In the rate's unit. When the file gives none, it has the rate's amount and span.
+    pub burst: Located<u64>,
+    pub key: Key,
+    pub track: u32,
+}
+
+/// `amount` of `unit` every `period`. An amount of 0 refuses everything.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rate {
+    pub amount: u64,
+    pub unit: Unit,
+    pub period: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Unit {
+    Packets,
+    Bytes,
+}
+
+/// Which packets share one budget.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Key {
+    pub per: Per,
+    /// Defaults are filled in: 32 and 64 for `source`, 24 and 48 for `subnet`, 32 and 128 for
+    /// `flow` (its source) and `destination`, and 0 for keys that hold no address.
+    pub prefix4: u8,
+    pub prefix6: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Per {
+    Source,
+    Subnet,
+    Flow,
+    Destination,
+    SourcePort,
+    All,
+}

@@ -1,0 +1,1 @@
+//! The kernel boundary: the only code that names aya or uses `unsafe`.
