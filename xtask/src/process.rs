@@ -1,0 +1,52 @@
+//! Runs other programs, with errors that name the command.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+/// The root of the workspace.
+pub fn root() -> &'static Path {
+    let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
+    xtask.parent().expect("xtask is a folder of the workspace")
+}
+
+/// A command that runs in the workspace's root. `line` is split at spaces, so add paths with `arg`.
+pub fn command(line: &str) -> Command {
+    let mut words = line.split_whitespace();
+    let mut command = Command::new(words.next().expect("a command has a name"));
+    command.args(words).current_dir(root());
+    command
+}
+
+pub trait Run {
+    /// Runs to the end, and fails unless the program succeeds.
+    fn run(&mut self) -> Result<()>;
+    /// Like `run`, but returns the standard output, trimmed.
+    fn read(&mut self) -> Result<String>;
+}
+
+impl Run for Command {
+    fn run(&mut self) -> Result<()> {
+        self.stdout(Stdio::inherit()).read().map(drop)
+    }
+
+    fn read(&mut self) -> Result<String> {
+        let output = self
+            .stdin(Stdio::inherit())
+            .stderr(Stdio::inherit())
+            .output();
+        let words = std::iter::once(self.get_program()).chain(self.get_args());
+        let line = words
+            .map(|word| word.to_string_lossy())
+            .collect::<Vec<_>>()
+            .join(" ");
+        let output = output.with_context(|| format!("cannot start `{line}`"))?;
+        ensure!(
+            output.status.success(),
+            "`{line}` failed ({})",
+            output.status
+        );
+        Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    }
+}
