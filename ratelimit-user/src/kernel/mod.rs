@@ -1,1 +1,3 @@
 //! The kernel boundary: the only code that names aya or uses `unsafe`.
+
+pub mod interface;
