@@ -3,3 +3,4 @@
 
 pub mod config;
 pub mod kernel;
+pub mod lab;

@@ -1,3 +1,4 @@
 //! The kernel boundary: the only code that names aya or uses `unsafe`.
 
 pub mod interface;
+pub mod namespace;

@@ -1,0 +1,10 @@
+//! Real traffic on a private network with no route out, for `ratelimit demo` and the tests.
+
+mod network;
+mod sender;
+mod server;
+
+pub use crate::kernel::namespace::Namespace;
+pub use network::{Family, Link, Network, run};
+pub use sender::{Pace, Sender};
+pub use server::{Received, Server};
