@@ -1,21 +1,67 @@
-//! `cargo xtask`: builds, tests and measures ratelimit.
+//! `cargo xtask`: builds, tests and measures ratelimit. Each task first installs what it needs.
 
 mod process;
+mod setup;
+mod vm;
 
 use anyhow::Result;
 use clap::Parser;
 
-use process::{Run, command};
+use process::{Run, cargo_with_root_runner, command};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
-    /// Run the tests
+    /// Install everything that the other tasks need
+    Setup,
+    /// Shed a flood, in network namespaces made for the purpose
+    Demo {
+        /// Passed to `ratelimit demo`
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Check format and lints, and run the tests here and on Linux 6.1
     Test,
+    /// Measure the cost per packet
+    Bench {
+        /// Passed to the benchmark
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Run integration tests on one of Debian's kernels, under QEMU
+    Vm {
+        #[arg(long, default_value = vm::OLDEST_KERNEL, value_parser = [vm::OLDEST_KERNEL, "6.12"])]
+        kernel: String,
+        /// Run the tests whose names contain any of these
+        #[arg(default_values = vm::KERNEL_TESTS)]
+        filters: Vec<String>,
+    },
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Test => command("cargo test").run(),
+        Task::Setup => setup::everything(),
+        Task::Demo { arguments } => {
+            setup::lab()?;
+            cargo_with_root_runner("run -p ratelimit -- demo")
+                .args(arguments)
+                .run()
+        }
+        Task::Test => test(),
+        Task::Bench { arguments } => {
+            setup::lab()?;
+            cargo_with_root_runner("bench -p ratelimit --bench bench --")
+                .args(arguments)
+                .run()
+        }
+        Task::Vm { kernel, filters } => vm::test(&kernel, &filters),
     }
+}
+
+fn test() -> Result<()> {
+    setup::everything()?;
+    command("cargo fmt --all --check").run()?;
+    command("cargo clippy --locked --workspace --all-targets -- --deny warnings").run()?;
+    cargo_with_root_runner("test --locked --workspace").run()?;
+    vm::test(vm::OLDEST_KERNEL, &vm::KERNEL_TESTS.map(String::from))
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::geteuid;
 
 /// The root of the workspace.
 pub fn root() -> &'static Path {
@@ -17,6 +18,28 @@ pub fn command(line: &str) -> Command {
     let mut command = Command::new(words.next().expect("a command has a name"));
     command.args(words).current_dir(root());
     command
+}
+
+/// Like [`command`], but through sudo unless we are root.
+pub fn root_command(line: &str) -> Command {
+    if geteuid().is_root() {
+        command(line)
+    } else {
+        command(&format!("sudo {line}"))
+    }
+}
+
+/// A cargo command that builds as the user, and runs what it built as root.
+pub fn cargo_with_root_runner(line: &str) -> Command {
+    let mut cargo = command("cargo");
+    if !geteuid().is_root() {
+        cargo.args([
+            "--config",
+            "target.'cfg(unix)'.runner = 'sudo --preserve-env'",
+        ]);
+    }
+    cargo.args(line.split_whitespace());
+    cargo
 }
 
 pub trait Run {
