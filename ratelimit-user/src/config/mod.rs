@@ -1,5 +1,30 @@
-//! From the text of a rule file to a validated [`Config`]. It reads files and nothing else.
+//! From the text of a rule file to a validated [`Config`]. It touches files and nothing else.
+//!
+//! `syntax` declares the keys, `values` reads each value alone, and `validate` checks them
+//! against each other. A new key is a field in `syntax` that `validate` hands on to the model.
 
+mod describe;
+mod field;
+mod file;
+pub mod list;
 mod model;
+mod names;
+mod prefix;
+mod report;
+mod syntax;
+mod units;
+mod validate;
+mod values;
 
+pub use file::{MAX_FILE_BYTES, RuleFile, one_line};
 pub use model::*;
+pub use names::{parse_icmp_type, parse_protocol, parse_tcp_flags, protocol_name};
+pub use prefix::{format_prefix, parse_prefix};
+pub use report::{BadValue, Invalid, printable};
+pub use syntax::schema;
+pub use units::{format_amount, format_duration, parse_burst, parse_duration};
+pub use validate::{MAX_INTERFACES, MAX_LIMITS, MAX_RULES};
+pub use values::{DEFAULT_TRACK, MAX_NAME_CHARS, MAX_TRACK};
+
+#[cfg(test)]
+mod tests;

@@ -14,6 +14,15 @@ pub struct Located<T> {
     pub span: Range<usize>,
 }
 
+impl<T> Located<T> {
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Located<U> {
+        Located {
+            value: convert(self.value),
+            span: self.span,
+        }
+    }
+}
+
 /// Moving a value within the file does not change it.
 impl<T: PartialEq> PartialEq for Located<T> {
     fn eq(&self, other: &Self) -> bool {
@@ -143,6 +152,23 @@ pub struct Key {
     /// `flow` (its source) and `destination`, and 0 for keys that hold no address.
     pub prefix4: u8,
     pub prefix6: u8,
+}
+
+/// The key with its default prefix lengths.
+impl From<Per> for Key {
+    fn from(per: Per) -> Self {
+        let (prefix4, prefix6) = match per {
+            Per::Source => (32, 64),
+            Per::Subnet => (24, 48),
+            Per::Flow | Per::Destination => (32, 128),
+            Per::SourcePort | Per::All => (0, 0),
+        };
+        Self {
+            per,
+            prefix4,
+            prefix6,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

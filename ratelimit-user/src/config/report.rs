@@ -1,0 +1,144 @@
+//! Errors and warnings in the style of a compiler.
+
+use std::fmt::{self, Display};
+use std::ops::Range;
+use std::path::Path;
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+
+/// Input that cannot be used. It displays as a whole report, starting with `error:`.
+#[derive(Clone, Debug)]
+pub struct Invalid {
+    message: String,
+    report: String,
+}
+
+impl Invalid {
+    /// An error that points at no place in a file.
+    pub fn new(message: impl Display) -> Self {
+        let message = printable(&message.to_string());
+        let report = format!("error: {message}");
+        Self { message, report }
+    }
+
+    pub(super) fn at(place: Place, message: &str, help: &str) -> Self {
+        Self {
+            message: printable(message),
+            report: place.render(Level::ERROR, message, help),
+        }
+    }
+
+    /// What is wrong, without the excerpt of the file.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+}
+
+impl Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.report)
+    }
+}
+
+impl std::error::Error for Invalid {}
+
+/// One value that cannot be read, wherever it was typed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BadValue {
+    pub message: String,
+    pub help: String,
+}
+
+impl BadValue {
+    pub(super) fn new(text: &str, problem: impl Display, help: impl Display) -> Self {
+        Self {
+            message: format!("{} {problem}", quote(text)),
+            help: help.to_string(),
+        }
+    }
+}
+
+impl Display for BadValue {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}; {}", self.message, self.help)
+    }
+}
+
+impl std::error::Error for BadValue {}
+
+impl From<BadValue> for Invalid {
+    fn from(bad: BadValue) -> Self {
+        Self::new(bad)
+    }
+}
+
+/// Some bytes of a file.
+pub(super) struct Place<'a> {
+    pub path: &'a Path,
+    pub text: &'a str,
+    pub span: Range<usize>,
+}
+
+impl Place<'_> {
+    /// Shows the line on which the span starts.
+    pub fn render(&self, level: Level, message: &str, help: &str) -> String {
+        let text = self.text;
+        let at = text.floor_char_boundary(self.span.start);
+        let start = text[..at].rfind(['\n', '\u{feff}']);
+        let start = start.map_or(0, |before| text.ceil_char_boundary(before + 1));
+        let end = text[at..].find(['\r', '\n']).map_or(text.len(), |n| at + n);
+        let underlined = at - start..text.floor_char_boundary(self.span.end).clamp(at, end) - start;
+
+        let snippet = Snippet::source(&text[start..end])
+            .path(self.path.to_string_lossy())
+            .line_start(line_at(text.as_bytes(), at))
+            .annotation(AnnotationKind::Primary.span(underlined));
+        let group = level
+            .primary_title(message)
+            .element(snippet)
+            .elements((!help.is_empty()).then(|| Level::HELP.message(help)));
+        let report = Renderer::plain().render(&[group]);
+        report.lines().map(printable).collect::<Vec<_>>().join("\n")
+    }
+}
+
+/// The line, counted from 1, that holds the byte at `offset`.
+pub(super) fn line_at(text: &[u8], offset: usize) -> usize {
+    let before = text.iter().take(offset);
+    1 + before.filter(|&&byte| byte == b'\n').count()
+}
+
+/// Spells out control characters, so that a terminal does not act on them.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+/// The user's text as a message shows it: in backticks, on one line, and cut when long.
+pub(super) fn quote(text: &str) -> String {
+    let end = text.floor_char_boundary(80);
+    let more = if end < text.len() { "..." } else { "" };
+    format!("`{}{more}`", printable(&text[..end]))
+}
+
+/// Names the choice that `text` is a typo of, or else all of them.
+pub(super) fn suggest<'a>(text: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
+    let text = text[..text.floor_char_boundary(80)].to_lowercase();
+    let choices: Vec<_> = choices.into_iter().collect();
+    let nearest = choices
+        .iter()
+        .map(|choice| (strsim::damerau_levenshtein(&text, choice), choice))
+        .filter(|(distance, choice)| *distance <= choice.len().div_ceil(3))
+        .min_by_key(|(distance, _)| *distance);
+    match nearest {
+        Some((_, choice)) => format!("did you mean {}?", quote(choice)),
+        None => format!("use one of: {}", printable(&choices.join(", "))),
+    }
+}

@@ -1,0 +1,209 @@
+//! The keys of a rule file. These types parse it, and their comments are the JSON Schema's.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use ipnet::IpNet;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use serde::Deserialize;
+
+use super::field::{BEFORE_HELP, Many, One};
+use super::report::{quote, suggest};
+use super::values::{Algorithm, Burst, Interface, Name, Number, Numbers, Protocol, Track};
+use super::{Attach, Established, IcmpType, Located, OnExit, Per, Rate, TcpFlags, Watch};
+use super::{MAX_LIMITS, MAX_RULES};
+
+/// Which packets ratelimit passes, limits and drops.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "ratelimit rule file")]
+pub struct FileTable {
+    /// The network interfaces whose incoming packets are filtered.
+    pub interfaces: Many<Interface>,
+    /// Where the program runs. The default, "auto", tries the driver and then the generic hook.
+    pub attach: Option<One<Attach>>,
+    /// What is read again when it changes: "lists" (default), "all" (this file too) or "none".
+    pub watch: Option<One<Watch>>,
+    /// Whether filtering ends with the daemon ("detach", the default) or goes on ("keep").
+    pub on_exit: Option<One<OnExit>>,
+    /// Sources that are never limited, denied or banned.
+    pub allow: Option<Many<IpNet>>,
+    /// Sources whose packets are dropped.
+    pub deny: Option<Many<IpNet>>,
+    /// Files of sources to allow, relative to this file.
+    pub allow_files: Option<Many<PathBuf>>,
+    /// Files of sources to deny, relative to this file. Private address space in them is ignored.
+    pub deny_files: Option<Many<PathBuf>>,
+    /// The first rule that matches a packet applies. With no match, the packet passes.
+    #[serde(default)]
+    #[schemars(length(max = MAX_RULES))]
+    pub rule: Vec<Located<RuleTable>>,
+}
+
+/// A packet matches when every key given matches one of its values.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a [[rule]] table")]
+#[schemars(rename = "rule")]
+pub struct RuleTable {
+    /// Unique. It identifies the rule's budgets and counters across reloads.
+    pub name: One<Name>,
+    /// An IP protocol, by name or number. "icmp" means both versions.
+    pub protocol: Option<Many<Protocol>>,
+    /// A destination port or a range. With no protocol, TCP and UDP.
+    pub port: Option<Many<Numbers<65535>>>,
+    /// A source port or a range. With no protocol, TCP and UDP.
+    pub source_port: Option<Many<Numbers<65535>>>,
+    /// A source address or prefix.
+    pub source: Option<Many<IpNet>>,
+    /// Files of further source addresses, relative to this file.
+    pub source_files: Option<Many<PathBuf>>,
+    /// A destination address or prefix.
+    pub destination: Option<Many<IpNet>>,
+    /// A kind of TCP packet. "syn" is SYN without ACK.
+    pub tcp_flags: Option<Many<TcpFlags>>,
+    /// An ICMP or ICMPv6 type, by name or number.
+    pub icmp_type: Option<Many<IcmpType>>,
+    /// The IP packet's length in bytes, or a range.
+    pub length: Option<Many<Numbers<65535>>>,
+    /// true matches only IP fragments, false only whole packets.
+    pub fragment: Option<Many<bool>>,
+    /// TCP and UDP of an open connection (true), one opened from here ("outbound") or none (false).
+    pub established: Option<Many<Established>>,
+    /// The interface that the packet came in on.
+    pub interface: Option<Many<Interface>>,
+    /// The outermost VLAN tag, or a range. An untagged frame counts as 0.
+    pub vlan: Option<Many<Numbers<4095>>>,
+    /// Every limit must admit a packet. With none, the rule passes what it matches.
+    #[serde(default)]
+    #[schemars(length(max = MAX_LIMITS))]
+    pub limits: Vec<Located<LimitTable>>,
+}
+
+/// A budget that refills at a steady rate.
+#[derive(Deserialize, JsonSchema)]
+#[serde(
+    deny_unknown_fields,
+    expecting = r#"a limit such as { rate = "100/s" }"#
+)]
+#[schemars(rename = "limit")]
+pub struct LimitTable {
+    /// Packets ("1000/s", "10/min") or size ("10Mbit/s", "5MB/s"). "0/s" refuses everything.
+    pub rate: One<Rate>,
+    /// How much may pass at once: a count or a size, like the rate. Default: the rate's amount.
+    pub burst: Option<One<Burst>>,
+    /// Which packets share one budget. Default: "source".
+    pub per: Option<One<Per>>,
+    /// How many leading bits of an IPv4 address tell budgets apart.
+    pub prefix4: Option<One<Number<0, 32>>>,
+    /// How many leading bits of an IPv6 address tell budgets apart.
+    pub prefix6: Option<One<Number<0, 128>>>,
+    /// How many budgets can be in use at once. Default: 65536.
+    pub track: Option<One<Track>>,
+    /// How the budget is kept.
+    #[expect(dead_code, reason = "it has one value, which parsing checks")]
+    pub algorithm: Option<One<Algorithm>>,
+}
+
+/// What is wrong at one place in the text.
+pub struct Mistake {
+    pub span: Range<usize>,
+    pub message: String,
+    pub help: String,
+}
+
+impl Mistake {
+    pub fn new(span: &Range<usize>, message: impl Display, help: impl Display) -> Self {
+        Self {
+            span: span.clone(),
+            message: message.to_string(),
+            help: help.to_string(),
+        }
+    }
+}
+
+pub fn parse(text: &str) -> Result<FileTable, Mistake> {
+    toml::from_str(text).map_err(|error| {
+        let span = error.span().unwrap_or_default();
+        let (message, help) = reword(error.message());
+        Mistake::new(&span, message, help)
+    })
+}
+
+/// Turns a message of serde or of the TOML parser into a message and a remedy.
+fn reword(message: &str) -> (String, String) {
+    if let Some(rest) = message.strip_prefix("unknown field `")
+        && let Some((key, expected)) = rest.rsplit_once("`, expected ")
+    {
+        let expected = expected.split('`').skip(1).step_by(2);
+        let help = home_of(key).map_or_else(|| suggest(key, expected), String::from);
+        return (format!("unknown key {}", quote(key)), help);
+    }
+    let (message, help) = match message {
+        "missing field `interfaces`" => (
+            "the key `interfaces` is missing",
+            r#"start the file with a line such as: interfaces = ["eth0"]"#,
+        ),
+        "missing field `name`" => ("this rule has no `name`", r#"add one, such as: name = "web""#),
+        "missing field `rate`" => ("this limit has no `rate`", r#"add one, such as: rate = "100/s""#),
+        "duplicate key" => (message, r#"give a key once, with a list for several values: [1, 2]"#),
+        _ if message.ends_with("expected a sequence") => (
+            "expected a list of tables",
+            r#"start each rule with [[rule]], and write its limits as: limits = [{ rate = "100/s" }]"#,
+        ),
+        _ if message.starts_with("invalid type") => (message, ""),
+        _ => message.split_once(BEFORE_HELP).unwrap_or((
+            message,
+            r#"the file is TOML: write key = value, with text in straight quotes ("100/s") and lists in brackets"#,
+        )),
+    };
+    (message.to_owned(), help.to_owned())
+}
+
+/// Where a real key belongs, for one that was found elsewhere.
+fn home_of(key: &str) -> Option<&'static str> {
+    if has_key::<LimitTable>(key) {
+        Some(
+            r#"it belongs inside a limit of a [[rule]]: limits = [{ rate = "100/s", burst = 200 }]"#,
+        )
+    } else if key == "interface" {
+        Some("the top of the file takes `interfaces`, and a [[rule]] takes `interface`")
+    } else if has_key::<RuleTable>(key) {
+        Some("it belongs directly under a [[rule]] line")
+    } else if has_key::<FileTable>(key) {
+        Some("it belongs at the top of the file, above the first [[rule]]")
+    } else {
+        None
+    }
+}
+
+pub fn has_key<Table: JsonSchema>(key: &str) -> bool {
+    schemars::schema_for!(Table).as_value()["properties"][key].is_object()
+}
+
+/// A value from the command line as one would write it in the file.
+pub fn literal(text: &str) -> toml_edit::Value {
+    let number = text.parse::<i64>().map(Into::into);
+    let flag = text.parse::<bool>().map(Into::into);
+    number.or(flag).unwrap_or_else(|_| text.into())
+}
+
+/// The JSON Schema of a rule file, in draft 7, which TOML editors understand.
+pub fn schema() -> String {
+    let settings = SchemaSettings::draft07().with_transform(RecursiveTransform(remove_null));
+    let schema = settings
+        .into_generator()
+        .into_root_schema_for::<FileTable>();
+    format!("{:#}\n", schema.as_value())
+}
+
+/// An optional key may be left out, but TOML has no null for an editor to offer.
+fn remove_null(schema: &mut schemars::Schema) {
+    for keyword in ["type", "enum", "anyOf"] {
+        if let Some(serde_json::Value::Array(choices)) = schema.get_mut(keyword) {
+            choices.retain(|it| !(it.is_null() || it == "null" || it["type"] == "null"));
+        }
+    }
+}
