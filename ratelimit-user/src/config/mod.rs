@@ -4,13 +4,17 @@
 //! against each other. A new key is a field in `syntax` that `validate` hands on to the model.
 
 mod describe;
+pub mod edit;
 mod field;
 mod file;
+pub mod lint;
 pub mod list;
 mod model;
 mod names;
 mod prefix;
+mod ranges;
 mod report;
+mod save;
 mod syntax;
 mod units;
 mod validate;
@@ -21,6 +25,7 @@ pub use model::*;
 pub use names::{parse_icmp_type, parse_protocol, parse_tcp_flags, protocol_name};
 pub use prefix::{format_prefix, parse_prefix};
 pub use report::{BadValue, Invalid, printable};
+pub use save::save;
 pub use syntax::schema;
 pub use units::{format_amount, format_duration, parse_burst, parse_duration};
 pub use validate::{MAX_INTERFACES, MAX_LIMITS, MAX_RULES};

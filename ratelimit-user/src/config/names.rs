@@ -6,7 +6,12 @@ use super::{BadValue, IcmpType, TcpFlags};
 pub const ICMP_V4: u8 = 1;
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
+const DCCP: u8 = 33;
 pub const ICMP_V6: u8 = 58;
+const SCTP: u8 = 132;
+const UDP_LITE: u8 = 136;
+
+pub const WITH_PORTS: &[u8] = &[TCP, UDP, DCCP, SCTP, UDP_LITE];
 
 pub const PROTOCOLS: &[(&str, &[u8])] = &[
     ("tcp", &[TCP]),
@@ -17,7 +22,7 @@ pub const PROTOCOLS: &[(&str, &[u8])] = &[
     ("ipv6-icmp", &[ICMP_V6]),
     ("igmp", &[2]),
     ("ipip", &[4]),
-    ("dccp", &[33]),
+    ("dccp", &[DCCP]),
     ("6in4", &[41]),
     ("rsvp", &[46]),
     ("gre", &[47]),
@@ -28,8 +33,8 @@ pub const PROTOCOLS: &[(&str, &[u8])] = &[
     ("pim", &[103]),
     ("vrrp", &[112]),
     ("l2tp", &[115]),
-    ("sctp", &[132]),
-    ("udplite", &[136]),
+    ("sctp", &[SCTP]),
+    ("udplite", &[UDP_LITE]),
 ];
 
 const FIN: u8 = 0x01;

@@ -179,8 +179,18 @@ fn home_of(key: &str) -> Option<&'static str> {
     }
 }
 
-pub fn has_key<Table: JsonSchema>(key: &str) -> bool {
-    schemars::schema_for!(Table).as_value()["properties"][key].is_object()
+fn has_key<Table: JsonSchema>(key: &str) -> bool {
+    keys::<Table>().iter().any(|known| known == key)
+}
+
+pub fn keys<Table: JsonSchema>() -> Vec<String> {
+    let schema = schemars::schema_for!(Table);
+    let properties = schema.get("properties").and_then(|it| it.as_object());
+    properties
+        .into_iter()
+        .flatten()
+        .map(|(key, _)| key.clone())
+        .collect()
 }
 
 /// A value from the command line as one would write it in the file.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::field::{Many, One};
-use super::names::{ICMP_V4, ICMP_V6, TCP, UDP};
+use super::names::{ICMP_V4, ICMP_V6, TCP, UDP, WITH_PORTS};
 use super::report::quote;
 use super::syntax::{FileTable, LimitTable, Mistake, RuleTable};
 use super::{Config, DEFAULT_TRACK, Key, Limit, Located, Matches, Per, Rule};
@@ -100,29 +100,30 @@ fn protocols(table: &RuleTable) -> Result<Vec<u8>, Mistake> {
         named.sort_unstable();
         named.dedup();
     }
-    let needs: [(&str, _, &[u8]); _] = [
-        ("port", span(&table.port), &[TCP, UDP]),
-        ("source_port", span(&table.source_port), &[TCP, UDP]),
-        ("established", span(&table.established), &[TCP, UDP]),
-        ("tcp_flags", span(&table.tcp_flags), &[TCP]),
-        ("icmp_type", span(&table.icmp_type), &[ICMP_V4, ICMP_V6]),
+    let (usual, icmp) = (&[TCP, UDP], &[ICMP_V4, ICMP_V6]);
+    // Each key, the protocols that it applies to, and those that it implies.
+    let needs: [(&str, _, &[u8], &[u8]); _] = [
+        ("port", span(&table.port), WITH_PORTS, usual),
+        ("source_port", span(&table.source_port), WITH_PORTS, usual),
+        ("established", span(&table.established), usual, usual),
+        ("tcp_flags", span(&table.tcp_flags), &[TCP], &[TCP]),
+        ("icmp_type", span(&table.icmp_type), icmp, icmp),
     ];
     let mut protocols = named.clone();
-    for (key, span, fitting) in needs {
+    for (key, span, fitting, implied) in needs {
         let Some(span) = span else { continue };
         if protocols.is_empty() {
-            protocols = fitting.to_vec();
+            protocols = implied.to_vec();
         }
         let before = protocols.clone();
         protocols.retain(|protocol| fitting.contains(protocol));
         if protocols.is_empty() || protocols.len() < named.len() {
             let listed = |list: &[u8]| {
                 let names: Vec<_> = list.iter().copied().map(protocol_name).collect();
-                names.join(" and ")
+                names.join(", ")
             };
             let (fitting, before) = (listed(fitting), listed(&before));
-            let message =
-                format!("`{key}` applies only to {fitting}, but this rule is for {before}");
+            let message = format!("`{key}` applies only to {fitting}; this rule is for {before}");
             let help = format!("remove `{key}`, or give it a rule of its own");
             return Err(Mistake::new(span, message, help));
         }

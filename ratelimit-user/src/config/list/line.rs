@@ -65,11 +65,9 @@ fn split_field(text: &str) -> (&str, &str) {
 
 /// A word, and not a mistyped address or a host name.
 fn is_header(line: &str) -> bool {
-    let field = split_field(line).0.trim_end_matches(':');
-    line.starts_with(|c: char| !c.is_ascii_digit())
-        && !field.contains(['.', ':'])
-        && !field.is_empty()
-        && parse_prefix(split_field(line).0).is_err()
+    let field = split_field(line).0;
+    let word = field.strip_suffix(':').unwrap_or(field);
+    word.starts_with(char::is_alphabetic) && !word.contains(['.', ':'])
 }
 
 fn columns(line: &str) -> Result<Found, BadValue> {

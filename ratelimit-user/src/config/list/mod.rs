@@ -1,7 +1,6 @@
 //! Files of addresses, read as feeds publish them.
 
 mod line;
-pub(super) mod ranges;
 mod scan;
 
 use std::net::IpAddr;
@@ -10,7 +9,7 @@ use std::path::Path;
 
 use ipnet::IpNet;
 
-use super::{Invalid, printable};
+use super::{Invalid, printable, ranges};
 use line::Entry;
 use scan::{Found, scan};
 

@@ -1,4 +1,4 @@
-//! Sets of numbers as sorted inclusive ranges. Everything works in place, as lists are large.
+//! Sets of numbers as sorted inclusive ranges. Merging works in place, as lists are large.
 
 use std::ops::{Add, Sub};
 
@@ -37,4 +37,26 @@ pub fn subtract<T: Number>(ranges: &mut Vec<(T, T)>, (first, last): (T, T)) -> b
     let above = (highest > last).then(|| (last + T::from(1), highest));
     ranges.splice(start..end, below.into_iter().chain(above));
     true
+}
+
+/// Whether two merged sets share a number. It is quickest with the smaller one first.
+pub fn overlap<T: Number>(some: &[(T, T)], others: &[(T, T)]) -> bool {
+    some.iter().any(|&(first, last)| {
+        let candidate = others.get(others.partition_point(|range| range.1 < first));
+        candidate.is_some_and(|range| range.0 <= last)
+    })
+}
+
+/// The numbers of merged `some` that are not in merged `others`.
+pub fn without<T: Number>(some: &[(T, T)], others: &[(T, T)]) -> Vec<(T, T)> {
+    let mut rest = Vec::new();
+    for &(first, last) in some {
+        // Cutting at the end of `rest` moves nothing, so this stays linear.
+        rest.push((first, last));
+        let from = others.partition_point(|range| range.1 < first);
+        for &range in others[from..].iter().take_while(|range| range.0 <= last) {
+            subtract(&mut rest, range);
+        }
+    }
+    rest
 }
