@@ -152,3 +152,19 @@ fn prefixes() {
         assert!(parse_prefix(text).is_err(), "{text}");
     }
 }
+
+#[test]
+fn the_quick_ipv6_parser_agrees_with_the_standard_one() {
+    let mut random = fastrand::Rng::with_seed(5);
+    let groups = ["0", "1", "aB", "db8", "2001", "FFFF", "0000"].repeat(3);
+    let groups = [&groups[..], &["", "", "", "12345", "g", "é"]].concat();
+    let mut valid = 0;
+    for _ in 0..50_000 {
+        let parts = (0..random.usize(..11)).map(|_| groups[random.usize(..groups.len())]);
+        let text = parts.collect::<Vec<_>>().join(":");
+        let standard = text.parse().ok();
+        assert_eq!(prefix::plain_ipv6(&text), standard, "{text}");
+        valid += usize::from(standard.is_some());
+    }
+    assert!(valid > 2000, "only {valid} were valid");
+}
