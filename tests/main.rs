@@ -1,4 +1,7 @@
 //! Tests of the real binary, kernel and sockets. They need root: run `cargo xtask test`.
 
+mod bytecode;
+mod flood;
 mod interfaces;
+mod rig;
 mod support;

@@ -1,5 +1,6 @@
 //! `cargo xtask`: builds, tests and measures ratelimit. Each task first installs what it needs.
 
+mod ebpf;
 mod process;
 mod setup;
 mod vm;
@@ -14,6 +15,8 @@ use process::{Run, cargo_with_root_runner, command};
 enum Task {
     /// Install everything that the other tasks need
     Setup,
+    /// Rebuild the BPF objects in ratelimit-user/bpf
+    BuildEbpf,
     /// Shed a flood, in network namespaces made for the purpose
     Demo {
         /// Passed to `ratelimit demo`
@@ -41,6 +44,7 @@ enum Task {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Setup => setup::everything(),
+        Task::BuildEbpf => setup::bpf_toolchain().and_then(|()| ebpf::build()),
         Task::Demo { arguments } => {
             setup::lab()?;
             cargo_with_root_runner("run -p ratelimit -- demo")
@@ -62,6 +66,8 @@ fn test() -> Result<()> {
     setup::everything()?;
     command("cargo fmt --all --check").run()?;
     command("cargo clippy --locked --workspace --all-targets -- --deny warnings").run()?;
+    ebpf::lint()?;
+    ebpf::check_fresh()?;
     cargo_with_root_runner("test --locked --workspace").run()?;
     vm::test(vm::OLDEST_KERNEL, &vm::KERNEL_TESTS.map(String::from))
 }

@@ -1,4 +1,38 @@
 //! The kernel boundary: the only code that names aya or uses `unsafe`.
+//!
+//! [`Filter`] is the way in. It turns a policy into programs on interfaces, and keeps the
+//! [`State`] that outlives them.
 
+mod bans;
+mod buckets;
+mod clock;
+mod conntrack;
+mod counters;
+mod filter;
 pub mod interface;
+mod link;
+#[expect(unsafe_code, reason = "it maps kernel memory")]
+mod memory;
 pub mod namespace;
+mod object;
+mod pins;
+mod program;
+mod state;
+pub mod support;
+#[expect(unsafe_code, reason = "it makes system calls")]
+mod sys;
+mod tracer;
+
+pub use bans::BanMaps;
+pub use buckets::Table;
+pub use clock::Clock;
+pub use conntrack::Conntrack;
+pub use counters::CounterMap;
+pub use filter::{Filter, Loaded};
+pub use link::{Attachment, detach_all, pinned_attachments};
+pub use memory::{Atomic, Frozen, Shared, Unspent};
+pub use object::OBJECT;
+pub use pins::Pins;
+pub use program::{Program, Surroundings};
+pub use state::{RuleSlot, State};
+pub use tracer::Tracer;

@@ -1,0 +1,58 @@
+//! What each CPU counts. Every packet is counted once, in the slot of whatever decided it.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Slots for packets that no rule decides. Rules have those from [`slot::FIRST_RULE`] on.
+pub mod slot {
+    /// Not IP, or neighbour discovery.
+    pub const LINK: u32 = 0;
+    /// PPPoE and MPLS.
+    pub const UNFILTERED: u32 = 1;
+    pub const MALFORMED: u32 = 2;
+    pub const ALLOWED: u32 = 3;
+    pub const DENIED: u32 = 4;
+    pub const BANNED: u32 = 5;
+    pub const UNMATCHED: u32 = 6;
+    pub const FIRST_RULE: u32 = 8;
+    /// The rules of two policies are live during a reload.
+    pub const COUNT: u32 = FIRST_RULE + 2 * crate::plan::MAX_RULES as u32;
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Tally {
+    pub packets: u64,
+    /// IP lengths. Frames that are not parsed as IP add none.
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Counters {
+    /// By [`Verdict`](crate::Verdict).
+    pub tallies: [Tally; 2],
+    /// Refused, but passed as a [`Lifeline`](crate::lifeline::Lifeline).
+    pub spared: u64,
+    /// Times that a key found no room in a limit's table, and so was not limited by it.
+    pub untracked: u64,
+    /// Times that a key took the entry of another which still owed something.
+    pub evicted: u64,
+}
+
+impl Counters {
+    pub fn plus(self, other: Self) -> Self {
+        self.combine(other, u64::wrapping_add)
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        self.combine(other, u64::wrapping_sub)
+    }
+
+    fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
+        let [a, b] = [self, other].map(bytemuck::cast::<Self, Words>);
+        bytemuck::cast::<Words, Self>(core::array::from_fn(|word| with(a[word], b[word])))
+    }
+}
+
+/// [`Counters`] as plain numbers.
+pub type Words = [u64; size_of::<Counters>() / 8];

@@ -1,0 +1,133 @@
+//! What a policy uses. Code behind an unused feature is gone before the first packet arrives.
+
+use bytemuck::{Pod, Zeroable};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Features(pub u64);
+
+/// The kernel program asks about feature `n` by loading `FEATURE_MARKER + n` into a register.
+/// The loader writes the answer over that number.
+pub const FEATURE_MARKER: i32 = 0x7ea7_0000;
+
+/// The offset of a jump that stands for [`Machine::rare`](crate::Machine::rare). The loader aims
+/// it at [`COMPLETE_PROGRAM`], which it appends.
+pub const RESTART_MARKER: i16 = 0x7ea7;
+
+/// The entry point that has code for every case.
+pub const COMPLETE_PROGRAM: &str = "complete";
+/// The same, and it logs each decision.
+pub const TRACED_PROGRAM: &str = "traced";
+
+/// More markers, for numbers that differ from kernel to kernel.
+pub mod conntrack {
+    /// Stands for a call of `bpf_xdp_ct_lookup`.
+    pub const LOOK_UP: i32 = 0x7ea8_0000;
+    /// Stands for a call of `bpf_ct_release`.
+    pub const RELEASE: i32 = 0x7ea8_0001;
+    /// Stands for the offset of `nf_conn::status` in a load.
+    pub const STATUS_OFFSET: i16 = 0x7ea8;
+}
+
+/// The number of each feature, for [`Machine::uses`](crate::Machine::uses).
+pub mod feature {
+    /// The device has no link header.
+    pub const RAW_IP: u32 = 0;
+    /// Some packets miss the first rule.
+    pub const MATCHING: u32 = 1;
+    /// More than 64 rules.
+    pub const MANY_RULES: u32 = 2;
+    /// TCP flags or ICMP types.
+    pub const DETAIL: u32 = 3;
+    pub const PORT: u32 = 4;
+    pub const SOURCE_PORT: u32 = 5;
+    pub const LENGTH: u32 = 6;
+    pub const VLAN: u32 = 7;
+    /// Source prefixes in the rule file itself.
+    pub const SOURCE: u32 = 8;
+    /// Source prefixes in list files.
+    pub const LISTS: u32 = 9;
+    pub const DESTINATION: u32 = 10;
+    pub const CONNECTION: u32 = 11;
+    /// The kernel lets XDP ask conntrack.
+    pub const CONNTRACK: u32 = 12;
+    /// A rule has more than one limit.
+    pub const STACKED: u32 = 13;
+    /// A rule has more than two.
+    pub const STACKED_HIGH: u32 = 14;
+    pub const BYTES: u32 = 15;
+    pub const FINE_CLOCK: u32 = 16;
+    /// A key that is not a source prefix.
+    pub const OTHER_KEYS: u32 = 17;
+    /// A rule has a rate of zero.
+    pub const CLOSED: u32 = 18;
+    /// The buckets are too large to address directly.
+    pub const HUGE: u32 = 19;
+}
+
+impl Features {
+    pub const NONE: Self = Self(0);
+    pub const ALL: Self = Self(u64::MAX);
+
+    pub const fn of(features: &[u32]) -> Self {
+        match features {
+            [] => Self::NONE,
+            [first, rest @ ..] => Self(1 << *first | Self::of(rest).0),
+        }
+    }
+
+    pub const fn has(self, feature: u32) -> bool {
+        self.0 >> feature & 1 == 1
+    }
+
+    pub const fn within(self, other: Self) -> bool {
+        self.0 & !other.0 == 0
+    }
+
+    /// Adds `feature` if it is `used`.
+    pub fn add_if(&mut self, feature: u32, used: bool) {
+        self.0 |= u64::from(used) << feature;
+    }
+}
+
+/// One compilation of the decision for usual packets. Unused code still takes registers from the rest when it is
+/// removed only at load time, so common policies get a build that never had it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Shape {
+    /// The entry point in the BPF object.
+    pub program: &'static str,
+    pub features: Features,
+}
+
+impl Shape {
+    /// One per-source limit on everything.
+    pub const SINGLE: Self = Self {
+        program: "single",
+        features: Features::of(&[feature::RAW_IP, feature::BYTES]),
+    };
+    /// One per-source limit for each protocol, as in `run IFACE --rate R`.
+    pub const SIMPLE: Self = Self {
+        program: "simple",
+        features: Features(
+            Self::SINGLE.features.0
+                | Features::of(&[
+                    feature::MATCHING,
+                    feature::CONNECTION,
+                    feature::CONNTRACK,
+                    feature::FINE_CLOCK,
+                ])
+                .0,
+        ),
+    };
+    pub const FULL: Self = Self {
+        program: "full",
+        features: Features::ALL,
+    };
+
+    pub fn smallest_for(features: Features) -> Self {
+        [Self::SINGLE, Self::SIMPLE]
+            .into_iter()
+            .find(|shape| features.within(shape.features))
+            .unwrap_or(Self::FULL)
+    }
+}

@@ -1,0 +1,138 @@
+//! What the decision needs from whoever runs it: the kernel, `explain` or a test.
+
+use core::cell::Cell;
+#[cfg(target_has_atomic = "64")]
+use core::sync::atomic::Ordering::SeqCst;
+
+use bytemuck::Pod;
+
+use crate::bans::{BanFilter, BanKey, Sentence};
+use crate::counters::Counters;
+use crate::packet::{Connection, Packet};
+use crate::plan::Plan;
+use crate::table::Set;
+
+/// The bytes of one received frame.
+pub trait Frame {
+    /// `N` bytes of the frame's first buffer.
+    fn bytes<const N: usize>(&self, at: usize) -> Option<&[u8; N]>;
+    /// The length of the first buffer.
+    fn head_length(&self) -> usize;
+    /// The length of all buffers. In the kernel this is a slow call.
+    fn length(&self) -> usize;
+}
+
+impl Frame for [u8] {
+    fn bytes<const N: usize>(&self, at: usize) -> Option<&[u8; N]> {
+        self.get(at..)?.first_chunk()
+    }
+
+    fn head_length(&self) -> usize {
+        self.len()
+    }
+
+    fn length(&self) -> usize {
+        self.len()
+    }
+}
+
+/// 64 bits that all CPUs share.
+pub trait Word {
+    fn get(&self) -> u64;
+    /// Stores `new` if the word holds `old`, and returns what it held.
+    fn swap_if(&self, old: u64, new: u64) -> u64;
+    /// Adds atomically, wrapping.
+    fn add(&self, amount: u64);
+}
+
+#[cfg(target_has_atomic = "64")]
+impl Word for core::sync::atomic::AtomicU64 {
+    fn get(&self) -> u64 {
+        self.load(SeqCst)
+    }
+
+    fn swap_if(&self, old: u64, new: u64) -> u64 {
+        self.compare_exchange(old, new, SeqCst, SeqCst)
+            .unwrap_or_else(|found| found)
+    }
+
+    fn add(&self, amount: u64) {
+        self.fetch_add(amount, SeqCst);
+    }
+}
+
+/// For a host that runs the decision on one thread.
+impl Word for Cell<u64> {
+    fn get(&self) -> u64 {
+        Cell::get(self)
+    }
+
+    fn swap_if(&self, old: u64, new: u64) -> u64 {
+        let found = Cell::get(self);
+        self.set(if found == old { new } else { found });
+        found
+    }
+
+    fn add(&self, amount: u64) {
+        self.update(|word| word.wrapping_add(amount));
+    }
+}
+
+/// A block of read-only memory.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Block {
+    /// The [`Plan`], and the tables that follow it.
+    Plan,
+    /// The prefixes of list files, apart so that a reload can keep them.
+    Lists,
+}
+
+pub trait Machine {
+    type Word: Word;
+
+    /// Whether the policy uses a [`feature`](crate::features::feature).
+    fn uses<const FEATURE: u32>(&self) -> bool;
+
+    fn plan(&self) -> &Plan;
+    /// The value at byte `at` of a block, if it lies inside.
+    fn read<T: Pod>(&self, block: Block, at: u64) -> Option<&T>;
+    /// The set of buckets at byte `at`, if there is one.
+    fn set(&self, at: u64) -> Option<&Set<Self::Word>>;
+    fn ban_filter(&self) -> &BanFilter<Self::Word>;
+    fn sentence(&self, key: &BanKey) -> Option<Sentence>;
+    /// Lends out this CPU's counters for a slot.
+    fn count<R>(&self, slot: u32, update: impl FnOnce(&mut Counters) -> R) -> Option<R>;
+
+    /// The coarse clock, in timer ticks.
+    fn ticks(&self) -> u64;
+    /// The fine clock, in nanoseconds.
+    fn nanos(&self) -> u64;
+
+    fn connection(&self, packet: &Packet) -> Connection;
+
+    /// Marks a case that few packets meet. Nothing may have been written or counted yet: the
+    /// kernel first runs a build of the decision that has no code for these cases, and here it
+    /// starts again in one that has.
+    #[inline(always)]
+    fn rare(&self) {}
+
+    /// Returns `value`, but hides its range from the compiler, which would otherwise delete
+    /// masks and checks that the verifier needs.
+    #[inline(always)]
+    fn hide(&self, value: u64) -> u64 {
+        value
+    }
+
+    /// Returns `value`, but hides it from the verifier, so that it sees the paths which lead
+    /// here as one and does not walk the rest of the program for each.
+    #[inline(always)]
+    fn forget(&self, value: u64) -> u64 {
+        value
+    }
+
+    /// `table[index]`, in a form that the verifier can prove. `N` is a power of two.
+    #[inline(always)]
+    fn at<'a, T, const N: usize>(&self, table: &'a [T; N], index: u64) -> &'a T {
+        &table[self.hide(index) as usize & (N - 1)]
+    }
+}

@@ -1,0 +1,150 @@
+//! Looks an address up in a table that cuts the whole address space into ranges, each with a
+//! value. A shallow radix index narrows the search to a few ranges, and bisection finishes it.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::machine::{Block, Machine};
+use crate::packet::Address;
+
+pub const MAX_DEPTH: usize = 4;
+/// A leaf holds fewer than `1 << MAX_STEPS` ranges.
+pub const MAX_STEPS: usize = 24;
+
+/// A part of the address space: an index of smaller parts, a run of ranges, or one value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Node {
+    at: u32,
+    /// A count or mask, above a byte that holds an index's shift plus one.
+    form: u32,
+}
+
+impl Node {
+    /// Every address here has `value`.
+    pub const fn value(value: u32) -> Self {
+        Self { at: value, form: 0 }
+    }
+
+    /// The address is in one of the `count` ranges from byte `at` on.
+    pub const fn leaf(at: u32, count: u32) -> Self {
+        Self {
+            at,
+            form: count << 8,
+        }
+    }
+
+    /// The `bits` bits of [`Address::high`] above `shift` pick a node from byte `at` on.
+    pub const fn index(at: u32, shift: u32, bits: u32) -> Self {
+        Self {
+            at,
+            form: ((1 << bits) - 1) << 8 | (shift + 1),
+        }
+    }
+}
+
+/// A range, which lasts until the next one starts.
+pub trait Range: Pod {
+    fn new(start: Address, value: u32) -> Self;
+    fn value(&self) -> u32;
+    fn starts_by(&self, address: Address) -> bool;
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Range4 {
+    start: u32,
+    value: u32,
+}
+
+impl Range for Range4 {
+    fn new(start: Address, value: u32) -> Self {
+        let start = (start.high >> 32) as u32;
+        Self { start, value }
+    }
+
+    #[inline(always)]
+    fn value(&self) -> u32 {
+        self.value
+    }
+
+    #[inline(always)]
+    fn starts_by(&self, address: Address) -> bool {
+        u64::from(self.start) <= address.high >> 32
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+pub struct Range6 {
+    high: u64,
+    low: u64,
+    value: u32,
+}
+
+impl Range for Range6 {
+    fn new(Address { high, low }: Address, value: u32) -> Self {
+        Self { high, low, value }
+    }
+
+    #[inline(always)]
+    fn value(&self) -> u32 {
+        self.value
+    }
+
+    #[inline(always)]
+    fn starts_by(&self, address: Address) -> bool {
+        self.high < address.high || (self.high == address.high && self.low <= address.low)
+    }
+}
+
+/// The value of `address`. `roots` are the tables of IPv4 and IPv6.
+#[inline(always)]
+pub fn find<M: Machine>(
+    machine: &M,
+    block: Block,
+    roots: &[Node; 2],
+    address: Address,
+    is_v6: bool,
+) -> u64 {
+    let value = if is_v6 {
+        search::<M, Range6>(machine, block, roots[1], address)
+    } else {
+        search::<M, Range4>(machine, block, roots[0], address)
+    };
+    machine.forget(value.unwrap_or(0).into())
+}
+
+#[inline(always)]
+fn search<M: Machine, R: Range>(
+    machine: &M,
+    block: Block,
+    mut node: Node,
+    address: Address,
+) -> Option<u32> {
+    for _ in 0..MAX_DEPTH {
+        let Some(shift) = (node.form & 0xff).checked_sub(1) else {
+            break;
+        };
+        let child = address.high.wrapping_shr(shift) & u64::from(node.form >> 8);
+        node = *machine.read(block, u64::from(node.at) + child * size_of::<Node>() as u64)?;
+    }
+
+    let mut count = u64::from(node.form >> 8);
+    if count == 0 {
+        return Some(node.at);
+    }
+    let mut first = u64::from(node.at);
+    for _ in 0..MAX_STEPS {
+        let half = count / 2;
+        if half == 0 {
+            break;
+        }
+        let middle = first + half * size_of::<R>() as u64;
+        if machine.read::<R>(block, middle)?.starts_by(address) {
+            first = middle;
+        }
+        first = machine.forget(first);
+        count = machine.forget(count - half);
+    }
+    machine.read::<R>(block, first).map(R::value)
+}

@@ -1,0 +1,168 @@
+//! The kernel as the core's [`Machine`].
+
+use core::arch::asm;
+
+use aya_ebpf::helpers::{bpf_jiffies64, bpf_ktime_get_ns};
+use aya_ebpf::programs::XdpContext;
+use bytemuck::Pod;
+use ratelimit_core::bans::{BanFilter, BanKey, Sentence};
+use ratelimit_core::counters::Counters;
+use ratelimit_core::features::{FEATURE_MARKER, RESTART_MARKER, feature};
+use ratelimit_core::machine::Block;
+use ratelimit_core::packet::{Connection, Packet};
+use ratelimit_core::plan::Plan;
+use ratelimit_core::table::{SET_BYTES, Set};
+use ratelimit_core::{Features, Machine, Word};
+
+use crate::word::SharedWord;
+use crate::{connection, maps};
+
+/// `SHAPE` holds the features that this build of the program can have. A `HURRIED` build
+/// leaves rare cases to the complete one.
+pub struct Kernel<'a, const SHAPE: u64, const HURRIED: bool>(pub &'a XdpContext);
+
+impl<const SHAPE: u64, const HURRIED: bool> Machine for Kernel<'_, SHAPE, HURRIED> {
+    type Word = SharedWord;
+
+    #[inline(always)]
+    fn uses<const FEATURE: u32>(&self) -> bool {
+        if !Features(SHAPE).has(FEATURE) {
+            return false;
+        }
+        let answer: u64;
+        // SAFETY: this only sets a register. Once the loader has put the answer there, the
+        // verifier removes the test of it and the branch that is not taken.
+        unsafe {
+            asm!("{} = {}", out(reg) answer, const FEATURE_MARKER + FEATURE as i32, options(nomem, nostack));
+        }
+        answer != 0
+    }
+
+    #[inline(always)]
+    fn plan(&self) -> &Plan {
+        // SAFETY: the block starts with a plan, and is frozen.
+        unsafe { maps::plan().cast::<Plan>().as_ref_unchecked() }
+    }
+
+    #[inline(always)]
+    fn read<T: Pod>(&self, block: Block, at: u64) -> Option<&T> {
+        let plan = self.plan();
+        // SAFETY: the plan holds each block's size, and any bytes make a `Pod`.
+        unsafe {
+            match block {
+                Block::Plan => within(core::ptr::from_ref(plan).cast(), plan.plan_bytes, at),
+                Block::Lists => within(maps::lists(), plan.list_bytes, at),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn set(&self, at: u64) -> Option<&Set<SharedWord>> {
+        if self.uses::<{ feature::HUGE }>() {
+            let set = maps::SETS.get_ptr((at / SET_BYTES) as u32)?;
+            // SAFETY: a `SharedWord` is a `u64`, and an array's values are never freed.
+            return Some(unsafe { set.cast::<Set<SharedWord>>().as_ref_unchecked() });
+        }
+        // The verifier allows atomics only where it can see that they are aligned.
+        let at = hide(at) & !(SET_BYTES - 1);
+        // SAFETY: the plan holds the block's size, and any bytes make a set.
+        unsafe { within(maps::buckets(), self.plan().bucket_bytes, at) }
+    }
+
+    #[inline(always)]
+    fn ban_filter(&self) -> &BanFilter<SharedWord> {
+        // SAFETY: the block is a ban filter.
+        unsafe {
+            maps::ban_filter()
+                .cast::<BanFilter<SharedWord>>()
+                .as_ref_unchecked()
+        }
+    }
+
+    #[inline(always)]
+    fn sentence(&self, key: &BanKey) -> Option<Sentence> {
+        // SAFETY: the value is copied at once, and RCU keeps its memory until the program ends.
+        unsafe { maps::SENTENCES.get(key).copied() }
+    }
+
+    #[inline(always)]
+    fn count<R>(&self, slot: u32, update: impl FnOnce(&mut Counters) -> R) -> Option<R> {
+        let counters = maps::COUNTERS.get_ptr_mut(slot)?;
+        // SAFETY: the counters are this CPU's, and XDP programs do not interrupt each other.
+        Some(update(unsafe { counters.as_mut_unchecked() }))
+    }
+
+    #[inline(always)]
+    fn ticks(&self) -> u64 {
+        // SAFETY: the helper has no preconditions.
+        unsafe { bpf_jiffies64() }
+    }
+
+    #[inline(always)]
+    fn nanos(&self) -> u64 {
+        // SAFETY: the helper has no preconditions.
+        unsafe { bpf_ktime_get_ns() }
+    }
+
+    #[inline(always)]
+    fn connection(&self, packet: &Packet) -> Connection {
+        connection::of(self, self.0, packet)
+    }
+
+    #[inline(always)]
+    fn rare(&self) {
+        core::hint::cold_path();
+        if HURRIED {
+            // SAFETY: the loader aims this at the start of a program, which needs only the context.
+            unsafe {
+                asm!("goto +{}", const RESTART_MARKER, in("r1") self.0.ctx, options(noreturn, nostack))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn hide(&self, value: u64) -> u64 {
+        hide(value)
+    }
+
+    #[inline(always)]
+    fn forget(&self, value: u64) -> u64 {
+        hide(hide(value) ^ self.ban_filter().zero.get())
+    }
+}
+
+/// See [`Machine::hide`].
+#[inline(always)]
+pub fn hide(mut value: u64) -> u64 {
+    // SAFETY: there is no instruction here.
+    unsafe { asm!("/* {} */", inout(reg) value, options(nomem, nostack)) };
+    value
+}
+
+/// The `T` at byte `at` of a block, if it lies inside.
+///
+/// # Safety
+/// The block is `size` bytes long, which is no less than a `T`, and holds a valid `T` there.
+#[inline(always)]
+unsafe fn within<'a, T>(block: *const u8, size: u64, at: u64) -> Option<&'a T> {
+    let at = hide(at);
+    if at > size - size_of::<T>() as u64 {
+        core::hint::cold_path();
+        return None;
+    }
+    // Hiding the sum pins it here, in the register whose bounds the verifier has just learned.
+    let address = hide(block as u64 + at);
+    // SAFETY: the caller's promise, and the check above.
+    Some(unsafe { reference(address) })
+}
+
+/// # Safety
+/// A valid `T` lies at `address`.
+#[inline(always)]
+pub unsafe fn reference<'a, T>(address: u64) -> &'a T {
+    // SAFETY: the caller's promise. Without the hint, an `Option` of the result tests for null.
+    unsafe {
+        core::hint::assert_unchecked(address != 0);
+        &*(address as *const T)
+    }
+}

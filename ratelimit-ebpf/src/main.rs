@@ -1,0 +1,93 @@
+//! The XDP entry points. Each hands the core the kernel's memory and clocks.
+
+#![no_std]
+#![no_main]
+#![expect(
+    internal_features,
+    reason = "compare-and-swap has no stable form on BPF"
+)]
+#![feature(asm_experimental_arch, core_intrinsics)]
+
+mod connection;
+mod frame;
+mod machine;
+mod maps;
+mod trace;
+mod word;
+
+use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS};
+use aya_ebpf::macros::xdp;
+use aya_ebpf::programs::XdpContext;
+use ratelimit_core::packet::Packet;
+use ratelimit_core::{Decision, Features, Shape, Verdict, filter};
+
+use crate::frame::XdpFrame;
+use crate::machine::Kernel;
+
+#[xdp(frags)]
+#[inline(always)]
+pub fn single(context: XdpContext) -> u32 {
+    run::<{ Shape::SINGLE.features.0 }, true>(&context, |_, _| ())
+}
+
+#[xdp(frags)]
+#[inline(always)]
+pub fn simple(context: XdpContext) -> u32 {
+    run::<{ Shape::SIMPLE.features.0 }, true>(&context, |_, _| ())
+}
+
+#[xdp(frags)]
+#[inline(always)]
+pub fn full(context: XdpContext) -> u32 {
+    run::<{ Shape::FULL.features.0 }, true>(&context, |_, _| ())
+}
+
+#[xdp(frags)]
+#[inline(always)]
+pub fn complete(context: XdpContext) -> u32 {
+    run::<{ Features::ALL.0 }, false>(&context, |_, _| ())
+}
+
+#[xdp(frags)]
+#[inline(always)]
+pub fn traced(context: XdpContext) -> u32 {
+    run::<{ Features::ALL.0 }, false>(&context, |packet, decision| {
+        trace::log(&context, packet, decision);
+    })
+}
+
+/// Writes the coarse clock into the frame. The host runs it, as no system call reads that clock.
+#[xdp]
+#[inline(always)]
+pub fn ticks(context: XdpContext) -> u32 {
+    if context.data() + size_of::<u64>() <= context.data_end() {
+        // SAFETY: the frame holds these bytes, and the helper has no preconditions.
+        unsafe { (context.data() as *mut u64).write_unaligned(aya_ebpf::helpers::bpf_jiffies64()) };
+    }
+    XDP_PASS
+}
+
+#[inline(always)]
+fn run<const SHAPE: u64, const HURRIED: bool>(
+    context: &XdpContext,
+    trace: impl FnOnce(Option<&Packet>, Decision),
+) -> u32 {
+    match filter(
+        &Kernel::<SHAPE, HURRIED>(context),
+        &XdpFrame::new(context),
+        trace,
+    ) {
+        Verdict::Drop => XDP_DROP,
+        Verdict::Pass => XDP_PASS,
+    }
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses a program that can reach this.
+    loop {}
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

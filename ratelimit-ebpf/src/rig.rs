@@ -1,0 +1,184 @@
+//! Programs for tests and the benchmark: a driver that forges sources, and the usual ways to do
+//! the limiter's job, to measure it against.
+
+#![no_std]
+#![no_main]
+
+use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
+use aya_ebpf::bindings::xdp_action::{XDP_ABORTED, XDP_DROP, XDP_PASS};
+use aya_ebpf::helpers::bpf_ktime_get_ns;
+use aya_ebpf::macros::{map, xdp};
+use aya_ebpf::maps::lpm_trie::Key;
+use aya_ebpf::maps::{Array, LpmTrie, LruHashMap, PerCpuArray, ProgramArray};
+use aya_ebpf::programs::XdpContext;
+
+/// Which sources the driver forges.
+#[repr(C)]
+struct Sources {
+    random: u64,
+    /// Sources are drawn from this many.
+    count: u64,
+    /// Not zero: take the address from `ADDRESSES`. Otherwise scatter the number.
+    listed: u64,
+}
+
+#[repr(C)]
+struct Rate {
+    nanos_per_packet: u64,
+    burst_nanos: u64,
+}
+
+#[repr(C)]
+struct Bucket {
+    /// Tokens, in nanoseconds.
+    credit: u64,
+    refilled_at: u64,
+}
+
+#[map]
+static SOURCES: PerCpuArray<Sources> = PerCpuArray::with_max_entries(1, 0);
+#[map]
+static ADDRESSES: Array<[u64; 2]> = Array::with_max_entries(1, 0);
+#[map]
+static TARGET: ProgramArray = ProgramArray::with_max_entries(1, 0);
+#[map]
+static RATE: Array<Rate> = Array::with_max_entries(1, 0);
+#[map]
+static BUCKETS: LruHashMap<u32, Bucket> = LruHashMap::with_max_entries(100_000, 0);
+#[map]
+static TRIE4: LpmTrie<u32, u32> = LpmTrie::with_max_entries(1 << 22, BPF_F_NO_PREALLOC);
+#[map]
+static TRIE6: LpmTrie<[u32; 4], u32> = LpmTrie::with_max_entries(1 << 22, BPF_F_NO_PREALLOC);
+
+const ETHER_TYPE: usize = 12;
+const IPV4: u16 = 0x0800_u16.to_be();
+const SOURCE4: usize = 26;
+const SOURCE6: usize = 22;
+
+/// An untagged frame that is long enough for either source address.
+#[derive(Clone, Copy)]
+struct Frame(usize);
+
+impl Frame {
+    #[inline(always)]
+    fn new(context: &XdpContext) -> Option<Self> {
+        (context.data() + SOURCE6 + 16 <= context.data_end()).then(|| Self(context.data()))
+    }
+
+    #[inline(always)]
+    fn get<T>(self, at: usize) -> T {
+        // SAFETY: `new` checked the length.
+        unsafe { ((self.0 + at) as *const T).read_unaligned() }
+    }
+
+    #[inline(always)]
+    fn set<T>(self, at: usize, value: T) {
+        // SAFETY: `new` checked the length.
+        unsafe { ((self.0 + at) as *mut T).write_unaligned(value) }
+    }
+
+    #[inline(always)]
+    fn is_v4(self) -> bool {
+        self.get::<u16>(ETHER_TYPE) == IPV4
+    }
+}
+
+/// Writes a random source into the frame, and hands it to `TARGET`.
+#[xdp(frags)]
+#[inline(always)]
+pub fn driver(context: XdpContext) -> u32 {
+    if forge(&context).is_some() {
+        // SAFETY: the target is an XDP program.
+        unsafe { TARGET.tail_call(&context, 0) };
+    }
+    XDP_ABORTED
+}
+
+#[inline(always)]
+fn forge(context: &XdpContext) -> Option<()> {
+    // SAFETY: the value is this CPU's.
+    let sources = unsafe { SOURCES.get_ptr_mut(0)?.as_mut()? };
+    sources.random = sources
+        .random
+        .wrapping_mul(6_364_136_223_846_793_005)
+        .wrapping_add(1);
+    let number = (((sources.random >> 32) * sources.count) >> 32) as u32;
+    let [high, low] = if sources.listed != 0 {
+        *ADDRESSES.get(number)?
+    } else {
+        let scattered = u64::from(number.wrapping_add(1).wrapping_mul(0x9e37_79b1));
+        [scattered << 32 | scattered, 1]
+    };
+    let frame = Frame::new(context)?;
+    if frame.is_v4() {
+        frame.set(SOURCE4, ((high >> 32) as u32).to_be());
+    } else {
+        frame.set(SOURCE6, high.to_be());
+        frame.set(SOURCE6 + 8, low.to_be());
+    }
+    Some(())
+}
+
+#[xdp(frags)]
+#[inline(always)]
+pub fn empty(_context: XdpContext) -> u32 {
+    XDP_PASS
+}
+
+/// The least that a limiter does the usual way: an LRU hash, the fine clock, an unlocked bucket.
+#[xdp(frags)]
+#[inline(always)]
+pub fn baseline(context: XdpContext) -> u32 {
+    let (Some(frame), Some(rate)) = (Frame::new(&context), RATE.get(0)) else {
+        return XDP_ABORTED;
+    };
+    if !frame.is_v4() {
+        return XDP_PASS;
+    }
+    let source: u32 = frame.get(SOURCE4);
+    // SAFETY: the helper has no preconditions.
+    let now = unsafe { bpf_ktime_get_ns() };
+    let Some(bucket) = BUCKETS.get_ptr_mut(source) else {
+        let bucket = Bucket {
+            credit: rate.burst_nanos - rate.nanos_per_packet,
+            refilled_at: now,
+        };
+        let _ = BUCKETS.insert(source, bucket, 0);
+        return XDP_PASS;
+    };
+    // SAFETY: the value outlives the program. CPUs race on it, as they do in such limiters.
+    let bucket = unsafe { bucket.as_mut_unchecked() };
+    bucket.credit = rate
+        .burst_nanos
+        .min(bucket.credit + now.wrapping_sub(bucket.refilled_at));
+    bucket.refilled_at = now;
+    if bucket.credit < rate.nanos_per_packet {
+        return XDP_DROP;
+    }
+    bucket.credit -= rate.nanos_per_packet;
+    XDP_PASS
+}
+
+/// A deny list the usual way.
+#[xdp(frags)]
+#[inline(always)]
+pub fn trie(context: XdpContext) -> u32 {
+    let Some(frame) = Frame::new(&context) else {
+        return XDP_ABORTED;
+    };
+    let is_listed = if frame.is_v4() {
+        TRIE4.get(&Key::new(32, frame.get(SOURCE4))).is_some()
+    } else {
+        TRIE6.get(&Key::new(128, frame.get(SOURCE6))).is_some()
+    };
+    if is_listed { XDP_DROP } else { XDP_PASS }
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    loop {}
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

@@ -1,0 +1,186 @@
+//! What the CLI and the daemon say to each other over the control socket, as JSON.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::bans::Entry;
+
+/// The body of a response that is not a success.
+#[derive(Serialize, Deserialize)]
+pub struct Failure {
+    pub error: String,
+}
+
+/// The daemon could do what was asked, but it looks like a mistake.
+#[derive(Debug)]
+pub struct Refused(pub String);
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for Refused {}
+
+/// Who asks for a change, so that it does not shut them out.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Caller {
+    pub force: bool,
+    pub ssh: Option<SshSession>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct SshSession {
+    pub client: SocketAddr,
+    pub server: SocketAddr,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Plain {
+    pub caller: Caller,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Try {
+    /// The rule file to try.
+    pub text: String,
+    #[serde(rename = "for")]
+    pub duration: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EditRule {
+    pub name: String,
+    /// Each is `KEY=VALUE`.
+    #[serde(default)]
+    pub settings: Vec<String>,
+    /// For a new rule, the one that it goes before.
+    pub before: Option<String>,
+    /// Which limit gets the limit keys, from 1.
+    pub limit: Option<usize>,
+    #[serde(default)]
+    pub caller: Caller,
+}
+
+/// The answer to every request that changes the policy.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Applied {
+    pub changes: Vec<String>,
+    pub warnings: Vec<String>,
+    /// The rule file, if it was written.
+    pub saved: Option<PathBuf>,
+    pub backup: Option<PathBuf>,
+    /// When a policy on trial will be taken back.
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RuleSummary {
+    pub name: String,
+    pub line: usize,
+    pub matches: String,
+    pub limits: Vec<String>,
+}
+
+/// Makes or lifts bans or allowances.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sentence {
+    pub prefixes: Vec<String>,
+    #[serde(rename = "for")]
+    pub duration: Option<String>,
+    pub reason: Option<String>,
+    #[serde(default)]
+    pub caller: Caller,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Sentenced {
+    /// How many prefixes are now in force, or were lifted.
+    pub count: usize,
+    /// The entry as it now stands, if the request made just one.
+    pub entry: Option<Entry>,
+    /// What else bears on these prefixes.
+    pub notes: Vec<String>,
+}
+
+/// A packet to explain. What is left out is assumed.
+#[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Question {
+    /// The sender's address
+    pub source: IpAddr,
+    /// tcp, udp, icmp, another name, or a number
+    #[arg(long)]
+    pub protocol: Option<String>,
+    /// The destination port
+    #[arg(long)]
+    pub port: Option<u16>,
+    #[arg(long)]
+    pub source_port: Option<u16>,
+    #[arg(long)]
+    pub destination: Option<IpAddr>,
+    /// The IP length
+    #[arg(long)]
+    pub length: Option<u16>,
+    #[arg(long)]
+    pub icmp_type: Option<u8>,
+    #[arg(long)]
+    pub interface: Option<String>,
+    #[arg(long)]
+    pub vlan: Option<u16>,
+    /// The packet belongs to an open connection, which this side made
+    #[arg(long, value_enum, num_args = 0..=1, default_missing_value = "inbound")]
+    pub established: Option<Opened>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Opened {
+    /// By the sender
+    Inbound,
+    /// By this host
+    Outbound,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Explanation {
+    pub source: IpAddr,
+    /// `pass` or `drop`.
+    pub verdict: String,
+    /// `allowed`, `denied`, `banned`, `rule` or `unmatched`.
+    pub decided_by: String,
+    pub reason: String,
+    pub rule: Option<String>,
+    pub file: Option<PathBuf>,
+    pub line: Option<usize>,
+    pub entry: Option<Entry>,
+    pub limits: Vec<Budget>,
+    pub assumed: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Budget {
+    pub limit: String,
+    /// What the sender may send at once now, in `unit`.
+    pub left: u64,
+    pub burst: u64,
+    pub unit: crate::config::Unit,
+}
+
+/// An error as the user sees it, starting with `error:`.
+pub fn report(error: &anyhow::Error) -> String {
+    match error.downcast_ref::<crate::config::Invalid>() {
+        Some(invalid) => invalid.to_string(),
+        None => crate::observe::text::lines(&format!("error: {error:#}")),
+    }
+}

@@ -1,0 +1,171 @@
+//! The command line: arguments in, text and an exit status out. Most commands are one request to
+//! the daemon.
+
+mod bans;
+mod client;
+mod explain;
+mod policy;
+mod run;
+mod ssh;
+mod status;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+use serde::Serialize;
+
+use crate::api::{Caller, Question, report};
+use crate::bans::Kind;
+use crate::config::Invalid;
+use crate::instance::Instance;
+use client::{Client, Rejected};
+
+const DEFAULT_RULE_FILE: &str = "/etc/ratelimit/ratelimit.toml";
+
+/// Limits packets per source in XDP, before they reach the network stack
+#[derive(Parser)]
+#[command(
+    name = "ratelimit",
+    version,
+    after_help = "To start: sudo ratelimit run eth0 --rate 1000/s"
+)]
+pub struct Cli {
+    /// Which of this host's instances to use
+    #[arg(
+        long,
+        global = true,
+        env = "RATELIMIT_INSTANCE",
+        default_value = "default",
+        value_name = "NAME"
+    )]
+    instance: Instance,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Filter interfaces, in the foreground
+    Run(run::Run),
+    /// Show what is filtered, passed and dropped
+    Status,
+    /// Say what would happen to a source's packet now, and why
+    Explain(Question),
+    /// Apply the rule file and its lists now
+    Reload(Force),
+    /// Apply a rule file, and go back unless it is confirmed
+    Try(policy::Try),
+    /// Keep the rule file that is on trial
+    Confirm,
+    /// List or edit the rules
+    #[command(subcommand)]
+    Rule(policy::RuleCommand),
+    /// Drop everything from a source
+    Ban(bans::Add),
+    /// Lift a ban, and clear the source's debts
+    Unban(bans::Lift),
+    /// List the bans
+    Bans,
+    /// Never limit, deny or ban a source
+    Allow(bans::Add),
+    /// Lift an allowance
+    Unallow(bans::Lift),
+    /// List the allowances
+    Allows,
+    /// Stop filtering, and remove everything from the kernel
+    Detach,
+}
+
+#[derive(Args, Clone, Copy)]
+struct Force {
+    /// Go ahead even if it looks like a mistake, such as shutting out your own SSH client
+    #[arg(long)]
+    force: bool,
+}
+
+impl Force {
+    fn caller(self) -> Caller {
+        Caller {
+            force: self.force,
+            ssh: ssh::session(),
+        }
+    }
+}
+
+/// What every command has: whom to ask, and how to answer.
+struct Context {
+    instance: Instance,
+    json: bool,
+}
+
+impl Context {
+    fn client(&self) -> Result<Client> {
+        Client::new(&self.instance)
+    }
+
+    /// Prints `value` as JSON if that was asked for, and otherwise its `text`.
+    fn print<T: Serialize, Text: Display>(
+        &self,
+        value: &T,
+        text: impl FnOnce(&T) -> Text,
+    ) -> Result<()> {
+        let mut out = io::BufWriter::new(io::stdout().lock());
+        if self.json {
+            serde_json::to_writer_pretty(&mut out, value).map_err(io::Error::from)?;
+        } else {
+            write!(out, "{}", text(value))?;
+        }
+        writeln!(out)?;
+        Ok(out.flush()?)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let Cli {
+        instance,
+        json,
+        command,
+    } = Cli::parse();
+    let Err(error) = dispatch(command, &Context { instance, json }) else {
+        return ExitCode::SUCCESS;
+    };
+    // A reader such as `head` has seen enough.
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    let (text, is_invalid) = match error.downcast_ref::<Rejected>() {
+        Some(rejected) => (rejected.to_string(), rejected.is_invalid),
+        None => (report(&error), error.is::<Invalid>()),
+    };
+    // The terminal may be gone, and `eprintln` would panic.
+    let _ = writeln!(io::stderr(), "{text}");
+    ExitCode::from(if is_invalid { 2 } else { 1 })
+}
+
+fn dispatch(command: Command, context: &Context) -> Result<()> {
+    match command {
+        Command::Run(arguments) => run::run(context, arguments),
+        Command::Status => status::status(context),
+        Command::Explain(question) => explain::explain(context, &question),
+        Command::Reload(force) => policy::reload(context, force),
+        Command::Try(arguments) => policy::begin_trial(context, arguments),
+        Command::Confirm => policy::confirm(context),
+        Command::Rule(command) => policy::rule(context, command),
+        Command::Ban(arguments) => bans::add(context, Kind::Ban, arguments),
+        Command::Unban(arguments) => bans::lift(context, Kind::Ban, arguments),
+        Command::Bans => bans::list(context, Kind::Ban),
+        Command::Allow(arguments) => bans::add(context, Kind::Allow, arguments),
+        Command::Unallow(arguments) => bans::lift(context, Kind::Allow, arguments),
+        Command::Allows => bans::list(context, Kind::Allow),
+        Command::Detach => run::detach(context),
+    }
+}

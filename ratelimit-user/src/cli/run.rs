@@ -1,0 +1,149 @@
+//! `run` and `detach`.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{self, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use clap::Args;
+use reqwest::Method;
+use tracing::level_filters::LevelFilter;
+
+use super::client::NotRunning;
+use super::{Context, DEFAULT_RULE_FILE, Force};
+use crate::config::{Invalid, Rate, RuleFile, Unit, one_line, parse_burst};
+use crate::daemon::{self, Options, Origin};
+use crate::kernel::{detach_all, support};
+
+const FULL_PACKET_BYTES: f64 = 1500.0;
+
+#[derive(Args)]
+pub struct Run {
+    /// The interfaces to filter with --rate
+    #[arg(value_name = "IFACE", requires = "rate")]
+    interfaces: Vec<String>,
+    /// What each source may send, such as 1000/s or 10Mbit/s
+    #[arg(long, requires = "interfaces")]
+    rate: Option<String>,
+    /// What each source may send at once [default: the amount in --rate]
+    #[arg(long, requires = "rate")]
+    burst: Option<String>,
+    /// The rule file. With --rate, where the first edit will save the rules
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Log every decision, which is slow
+    #[arg(long)]
+    debug: bool,
+    #[command(flatten)]
+    force: Force,
+}
+
+pub fn run(context: &Context, arguments: Run) -> Result<()> {
+    let path = path::absolute(
+        arguments
+            .config
+            .as_deref()
+            .unwrap_or(DEFAULT_RULE_FILE.as_ref()),
+    )?;
+    let (file, origin, advice) = match &arguments.rate {
+        Some(text) => {
+            ensure!(
+                arguments.config.is_none() || !path.exists(),
+                Invalid::new("give either --rate or a rule file that exists, not both")
+            );
+            let rate: Rate = text
+                .parse()
+                .map_err(|bad| Invalid::new(format!("--rate: {bad}")))?;
+            let burst = arguments.burst.as_deref();
+            burst
+                .map(|burst| parse_burst(burst, rate.unit))
+                .transpose()
+                .map_err(|bad| Invalid::new(format!("--burst: {bad}")))?;
+            let file = RuleFile::parse(&path, one_line(&arguments.interfaces, text, burst), None);
+            let file = file.map_err(|invalid| Invalid::new(invalid.message()))?;
+            (file, Origin::Flags, advice(rate, &path))
+        }
+        None => {
+            ensure!(
+                path.exists(),
+                Invalid::new(format!(
+                    "there is no rule file {}; write one, or start with `ratelimit run eth0 --rate 1000/s`",
+                    path.display()
+                ))
+            );
+            (RuleFile::read(&path, None)?, Origin::File, String::new())
+        }
+    };
+    tracing_subscriber::fmt()
+        .with_max_level(if arguments.debug {
+            LevelFilter::DEBUG
+        } else {
+            LevelFilter::INFO
+        })
+        .with_target(false)
+        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
+        .with_writer(io::stderr)
+        .log_internal_errors(false)
+        .init();
+    let options = Options {
+        instance: context.instance.clone(),
+        file,
+        origin,
+        caller: arguments.force.caller(),
+        debug: arguments.debug,
+    };
+    daemon::run(options, || drop(io::stderr().write_all(advice.as_bytes())))
+}
+
+fn advice(rate: Rate, path: &path::Path) -> String {
+    let per_second = rate.amount as f64 / rate.period.as_secs_f64();
+    let bandwidth = match rate.unit {
+        Unit::Packets => format!(
+            ", which is at most {} in full-size packets",
+            bits_per_second(per_second * FULL_PACKET_BYTES)
+        ),
+        Unit::Bytes => String::new(),
+    };
+    format!(
+        "\nEach source may send {rate}{bandwidth}.\n\
+         Replies on TCP connections that this host opened are not limited.\n\
+         This stops with Ctrl-C or with the terminal. To make it last, save it to {}\n\
+         with `ratelimit rule set default rate={rate}`, and start `ratelimit run` as a service.\n\
+         See the drops with `ratelimit status`.\n\n",
+        path.display()
+    )
+}
+
+fn bits_per_second(bytes: f64) -> String {
+    let bits = bytes * 8.0;
+    let (scale, unit) = [(1e9, "Gbit"), (1e6, "Mbit"), (1e3, "kbit")]
+        .into_iter()
+        .find(|(scale, _)| bits >= *scale)
+        .unwrap_or((1.0, "bit"));
+    format!("{} {unit}/s", (bits / scale * 10.0).round() / 10.0)
+}
+
+pub fn detach(context: &Context) -> Result<()> {
+    support::check_privileges()?;
+    let was_running =
+        match context
+            .client()?
+            .change::<serde_json::Value>(Method::POST, "detach", &())
+        {
+            Err(error) if error.is::<NotRunning>() => false,
+            answer => answer.map(|_| true)?,
+        };
+    // Waiting for the daemon's lock lets a script start the next one at once.
+    let mut attempts = std::iter::repeat_with(|| context.instance.lock().transpose()).take(1000);
+    let lock = attempts
+        .find_map(|lock| lock.or_else(|| (std::thread::sleep(Duration::from_millis(5)), None).1));
+    let _lock = lock.context("the daemon is starting or stopping; try again")??;
+    let detached = detach_all(&context.instance.pins())? || was_running;
+    context.print(&serde_json::json!({ "detached": detached }), |_| {
+        if detached {
+            "Detached: nothing is filtered now."
+        } else {
+            "Nothing was attached."
+        }
+    })
+}

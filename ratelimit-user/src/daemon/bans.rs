@@ -1,0 +1,208 @@
+//! Keeps the book of bans, its store and the kernel in step. The store comes first, so that what
+//! was acknowledged survives.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use ipnet::IpNet;
+use jiff::Timestamp;
+use ratelimit_core::bans::{MAX_SENTENCES, Sentence};
+use tracing::info;
+
+use super::engine::Engine;
+use super::guard;
+use crate::api::{self, Refused, Sentenced};
+use crate::bans::{Change, Entry, Kind, is_sweeping, target};
+use crate::config::{Invalid, format_prefix, parse_duration, printable};
+use crate::kernel::Clock;
+
+const MAX_REASON_BYTES: usize = 256;
+/// What else bears on a prefix is looked up for this many of a request's.
+const NOTED: usize = 20;
+
+impl Engine {
+    pub fn add_sentences(&mut self, kind: Kind, request: api::Sentence) -> Result<Sentenced> {
+        let prefixes = targets(&request, kind)?;
+        if let Some(wide) = prefixes
+            .iter()
+            .find(|prefix| is_sweeping(prefix) && !request.caller.force)
+        {
+            bail!(Refused(format!(
+                "{wide} is a large part of the internet; add --force if you mean it"
+            )));
+        }
+        let (since, reason) = (Timestamp::now(), reason(&request)?.unwrap_or_default());
+        let duration = request
+            .duration
+            .as_deref()
+            .map(parse_duration)
+            .transpose()
+            .map_err(Invalid::from)?;
+        let until = duration
+            .map(|duration| since.checked_add(duration))
+            .transpose();
+        let until = until
+            .map_err(|_| Invalid::new("`--for` is too long; leave it out to mean for ever"))?;
+
+        let is_new = |prefix: &&IpNet| {
+            self.book
+                .of(**prefix)
+                .all(|entry| entry.kind != kind || entry.reason != reason)
+        };
+        let is_within = |count| self.book.prefixes().len() + count <= MAX_SENTENCES as usize;
+        ensure!(
+            is_within(prefixes.len()) || is_within(prefixes.iter().filter(is_new).count()),
+            Invalid::new(format!(
+                "there can be at most {MAX_SENTENCES} bans and allowances; put long lists under `deny_files`"
+            ))
+        );
+        self.filter.bans.check_room(prefixes.iter())?;
+
+        let change = Change::Add {
+            kind,
+            reason: reason.clone(),
+            since,
+            until,
+            prefixes,
+        };
+        self.make(&change, request.caller)?;
+        let prefixes = change.prefixes();
+        let entry = match prefixes {
+            [only] => self
+                .book
+                .of(*only)
+                .find(|entry| entry.kind == kind && entry.reason == reason),
+            _ => None,
+        };
+        info!(
+            "{}",
+            entry.as_ref().map_or_else(
+                || format!("{} prefixes are {}", prefixes.len(), kind.participle()),
+                Entry::to_string
+            )
+        );
+        let overridden = prefixes
+            .iter()
+            .take(NOTED)
+            .filter(|_| kind == Kind::Ban)
+            .filter_map(|prefix| {
+                let allowance = self.allowance_of(*prefix)?;
+                Some(format!(
+                    "the ban on {} has no effect while {allowance}",
+                    format_prefix(prefix)
+                ))
+            });
+        Ok(Sentenced {
+            count: prefixes.len(),
+            entry,
+            notes: overridden.collect(),
+        })
+    }
+
+    pub fn lift_sentences(&mut self, kind: Kind, request: api::Sentence) -> Result<Sentenced> {
+        let change = Change::Remove {
+            kind,
+            reason: reason(&request)?,
+            prefixes: targets(&request, kind)?,
+        };
+        let prefixes = change.prefixes();
+        let is_lifted = |prefix: &&IpNet| {
+            self.book
+                .of(**prefix)
+                .any(|entry| entry.is_of_kind_lifted_by(&change))
+        };
+        let count = prefixes.iter().filter(is_lifted).count();
+        if count > 0 {
+            self.make(&change, request.caller)?;
+            match prefixes {
+                [only] => info!("{} is no longer {}", format_prefix(only), kind.participle()),
+                _ => info!("{count} prefixes are no longer {}", kind.participle()),
+            }
+        }
+        let mut notes = Vec::new();
+        if kind == Kind::Ban {
+            self.forgive(prefixes)?;
+            for prefix in prefixes.iter().take(NOTED) {
+                let obstacles = self.obstacles_for(*prefix).into_iter();
+                notes.extend(obstacles.map(|obstacle| {
+                    format!("{} is still blocked: {obstacle}", format_prefix(prefix))
+                }));
+            }
+        }
+        Ok(Sentenced {
+            count,
+            entry: None,
+            notes,
+        })
+    }
+
+    fn make(&mut self, change: &Change, caller: api::Caller) -> Result<()> {
+        guard::check_change(self, change, caller)?;
+        self.store.append(change, &self.book)?;
+        self.book.apply(change);
+        self.enforce(change.prefixes())
+    }
+
+    pub fn list_sentences(&self, kind: Kind) -> Vec<Entry> {
+        let now = Timestamp::now();
+        self.book
+            .entries()
+            .filter(|entry| entry.kind == kind && entry.term.end() > now)
+            .collect()
+    }
+
+    pub fn enforce_stored_bans(&mut self) -> Result<()> {
+        self.book.expire(Timestamp::now());
+        let mut prefixes: Vec<_> = self.book.prefixes().copied().collect();
+        prefixes.dedup();
+        self.enforce(&prefixes)
+    }
+
+    /// The kernel stops obeying an entry when it ends. This only frees its room.
+    pub fn tidy_bans(&mut self) -> Result<()> {
+        let ended = self.book.expire(Timestamp::now());
+        self.enforce(&ended)?;
+        self.filter.bans.tidy(self.book.prefixes());
+        self.store.compact_if_long(&self.book)
+    }
+
+    /// Makes the kernel agree with the book about these prefixes.
+    fn enforce(&mut self, prefixes: &[IpNet]) -> Result<()> {
+        let (now, nanos) = (Timestamp::now(), Clock::nanos());
+        for prefix in prefixes {
+            let mut sentence = None;
+            for entry in self.book.of(*prefix) {
+                let sentence: &mut Sentence = sentence.get_or_insert_default();
+                let until = match entry.kind {
+                    Kind::Ban => &mut sentence.banned_until,
+                    Kind::Allow => &mut sentence.allowed_until,
+                };
+                let left = entry.term.end().duration_since(now).as_nanos().max(0);
+                *until = nanos
+                    .saturating_add(left.try_into().unwrap_or(Sentence::FOR_EVER))
+                    .max(*until);
+            }
+            self.filter.bans.set(prefix, sentence)?;
+        }
+        Ok(())
+    }
+}
+
+fn targets(request: &api::Sentence, kind: Kind) -> Result<Vec<IpNet>, Invalid> {
+    let mut seen = HashSet::new();
+    let prefixes = request.prefixes.iter().map(|text| target(text, kind));
+    prefixes
+        .filter(|prefix| prefix.as_ref().map_or(true, |prefix| seen.insert(*prefix)))
+        .collect()
+}
+
+fn reason(request: &api::Sentence) -> Result<Option<Arc<str>>, Invalid> {
+    match &request.reason {
+        Some(reason) if reason.len() > MAX_REASON_BYTES => Err(Invalid::new(format!(
+            "the reason that starts `{}` is longer than {MAX_REASON_BYTES} bytes; shorten it",
+            printable(&reason[..reason.floor_char_boundary(20)])
+        ))),
+        reason => Ok(reason.as_deref().map(Arc::from)),
+    }
+}

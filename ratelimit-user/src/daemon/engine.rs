@@ -1,0 +1,268 @@
+//! The running policy, and the one way in which it changes.
+
+use anyhow::{Result, bail, ensure};
+use tracing::{error, info, warn};
+
+use super::trial::Trial;
+use super::{Options, changes, guard};
+use crate::api::{Applied, Caller, report};
+use crate::bans::{Book, Kind, Store};
+use crate::config::{Invalid, OnExit, RuleFile, Watch, lint, printable};
+use crate::instance::Instance;
+use crate::kernel::{Filter, Loaded, Tracer, detach_all, interface};
+use crate::observe::Snapshot;
+
+/// Where the running rules came from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Origin {
+    File,
+    /// `run IFACE --rate R`. The first edit writes a file.
+    Flags,
+}
+
+pub struct Engine {
+    instance: Instance,
+    pub filter: Filter,
+    pub running: Loaded,
+    pub origin: Origin,
+    pub trial: Option<Trial>,
+    pub book: Book,
+    pub store: Store,
+    /// Why the rule file, and why a list, is not in force as it is on disk.
+    pub file_failure: Option<String>,
+    pub list_failure: Option<String>,
+    /// Tells the watcher that other files matter now.
+    pub on_change: Box<dyn Fn() + Send>,
+    pub is_stopped: bool,
+}
+
+impl Engine {
+    pub fn start(options: Options) -> Result<Self> {
+        let running = Loaded::new(options.file, None)?;
+        let (store, book) = Store::open(options.instance.store())?;
+        let tracer = options.debug.then(Tracer::new).transpose()?;
+        let mut engine = Self {
+            filter: Filter::open(options.instance.pins(), tracer)?,
+            instance: options.instance,
+            running: running.clone(),
+            origin: options.origin,
+            trial: None,
+            book,
+            store,
+            file_failure: None,
+            list_failure: None,
+            on_change: Box::new(|| ()),
+            is_stopped: false,
+        };
+        engine.enforce_stored_bans()?;
+        if engine.origin == Origin::Flags || engine.filter.would_let_go(&running.policy) {
+            require_interfaces(&running.policy.file, |_| true)?;
+        }
+        guard::check_start(&engine, options.caller)?;
+        engine.filter.install(&running)?;
+
+        for name in running.policy.interfaces() {
+            let attachment = engine.filter.attachment(name);
+            match attachment.mode {
+                Some(_) => info!("{attachment}"),
+                None => warn!("{attachment}"),
+            }
+        }
+        engine
+            .warnings()
+            .iter()
+            .chain(&engine.store.damage)
+            .for_each(|warning| warn!("{warning}"));
+        Ok(engine)
+    }
+
+    pub fn unless_stopped<T>(&mut self, job: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        ensure!(!self.is_stopped, "ratelimit is stopping");
+        job(self)
+    }
+
+    pub fn file(&self) -> &RuleFile {
+        &self.running.policy.file
+    }
+
+    /// Makes `file` ready to apply, and refuses it if it looks like a slip.
+    pub fn vet(&self, file: RuleFile, caller: Caller) -> Result<Loaded> {
+        let new = Loaded::new(file, Some(&self.running))?;
+        // A misspelt name must not take the filter off the interface that was meant.
+        if self.filter.would_let_go(&new.policy) {
+            require_interfaces(&new.policy.file, |name| {
+                self.running.policy.interfaces().all(|old| old != name)
+            })?;
+        }
+        guard::check_policy(self, &new, caller)?;
+        Ok(new)
+    }
+
+    /// On failure, the running policy stays.
+    pub fn apply(&mut self, new: Loaded) -> Result<Applied> {
+        self.filter.install(&new)?;
+        let changes = changes::between(&self.running.policy, &new.policy);
+        changes.iter().for_each(|change| info!("{change}"));
+        self.running = new;
+        self.list_failure = None;
+        (self.on_change)();
+        Ok(Applied {
+            changes,
+            warnings: self.warnings(),
+            ..Applied::default()
+        })
+    }
+
+    pub fn reload(&mut self, caller: Caller) -> Result<Applied> {
+        if self.origin == Origin::Flags {
+            bail!(
+                "there is no rule file to reload, as the limit came from flags; change it with `ratelimit rule set default rate=...`"
+            );
+        }
+        self.reload_with(|engine, file| engine.vet(file, caller))
+    }
+
+    fn reload_with(
+        &mut self,
+        vet: impl FnOnce(&Self, RuleFile) -> Result<Loaded>,
+    ) -> Result<Applied> {
+        let file = RuleFile::read(&self.file().path, None).map_err(Into::into);
+        let applied = file
+            .and_then(|file| vet(self, file))
+            .and_then(|new| self.apply(new));
+        self.file_failure = log_outcome(&applied);
+        if applied.is_ok() {
+            self.trial = None;
+        }
+        applied
+    }
+
+    /// Takes up whatever `watch` covers and has changed on disk.
+    pub fn follow_files(&mut self, rule_file_changed: bool) {
+        let vet = |engine: &Self, file| {
+            let new = engine.vet(file, Caller::default())?;
+            new.policy
+                .lists
+                .check_against(&engine.running.policy.lists)?;
+            Ok(new)
+        };
+        let follows_rule_file = self.file().config.watch == Watch::All
+            && self.origin == Origin::File
+            && self.trial.is_none();
+        if follows_rule_file && (rule_file_changed || self.file_failure.is_some()) {
+            let on_disk = RuleFile::read(&self.file().path, None);
+            if self.file_failure.is_some()
+                || !on_disk.is_ok_and(|file| file.text == self.file().text)
+            {
+                drop(self.reload_with(vet));
+            }
+        }
+        if !self.running.policy.lists.are_current(&self.file().config) {
+            let applied = vet(self, self.file().clone()).and_then(|new| self.apply(new));
+            self.list_failure = log_outcome(&applied);
+        }
+    }
+
+    pub fn follow_interfaces(&mut self) -> Result<()> {
+        for name in self.filter.attach_missing(&self.running)? {
+            info!("{}", self.filter.attachment(&name));
+        }
+        // Docker loads conntrack when it starts, and makes an interface too.
+        if self.filter.could_ask_conntrack_now(&self.running.policy) {
+            self.filter.install(&self.running)?;
+        }
+        Ok(())
+    }
+
+    /// `exit` overrides the policy's `on_exit`.
+    pub fn stop(&mut self, exit: Option<OnExit>) -> Result<()> {
+        if exit != Some(OnExit::Detach) {
+            self.end_trial()?;
+        }
+        match exit.unwrap_or(self.file().config.on_exit) {
+            OnExit::Detach => {
+                detach_all(&self.instance.pins())?;
+                info!("detached: nothing is filtered now");
+            }
+            OnExit::Keep => info!("the filter stays in force; `ratelimit detach` removes it"),
+        }
+        self.is_stopped = true;
+        Ok(())
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let policy = &self.running.policy;
+        let of_lists = policy
+            .lists
+            .files
+            .iter()
+            .flat_map(|file| file.warnings.clone());
+        lint::warnings(&policy.file)
+            .into_iter()
+            .chain(of_lists)
+            .chain(self.filter.warnings(policy))
+            .collect()
+    }
+
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        let policy = &self.running.policy;
+        let interfaces = policy
+            .interfaces()
+            .map(|name| self.filter.attachment(name))
+            .collect();
+        let mut snapshot = Snapshot::read(&self.instance, Some(&self.filter.state), interfaces)?;
+        snapshot.describe_rules(policy);
+        snapshot.daemon = true;
+        snapshot.rule_file = (self.origin == Origin::File).then(|| policy.file.path.clone());
+        snapshot.trial_until = self.trial.as_ref().map(|trial| trial.until);
+        snapshot.bans = self.book.count(Kind::Ban);
+        snapshot.allowances = self.book.count(Kind::Allow);
+        snapshot.list_entries = policy.lists.files.iter().map(|file| file.entries).sum();
+        snapshot.memory_bytes = policy.memory_bytes();
+        snapshot.reload_error = self
+            .file_failure
+            .clone()
+            .or_else(|| self.list_failure.clone());
+        snapshot.warnings = self.filter.warnings(policy);
+        snapshot.warnings.extend(
+            self.store
+                .damage
+                .iter()
+                .map(|damage| format!("warning: {}", printable(damage))),
+        );
+        Ok(snapshot)
+    }
+}
+
+/// Returns the report of a reload that failed.
+fn log_outcome(outcome: &Result<Applied>) -> Option<String> {
+    match outcome {
+        Ok(applied) => {
+            info!("reloaded");
+            applied
+                .warnings
+                .iter()
+                .for_each(|warning| warn!("{warning}"));
+            None
+        }
+        Err(failure) => {
+            error!(
+                "the reload failed, and the running policy stays\n{}",
+                report(failure)
+            );
+            Some(report(failure))
+        }
+    }
+}
+
+fn require_interfaces(file: &RuleFile, is_required: impl Fn(&str) -> bool) -> Result<()> {
+    for name in file.config.interfaces.iter().map(|name| &name.value) {
+        if is_required(name) && interface::find(name)?.is_none() {
+            let names = interface::names()?.join(", ");
+            bail!(Invalid::new(format!(
+                "there is no interface {name}; this host has: {names}"
+            )));
+        }
+    }
+    Ok(())
+}

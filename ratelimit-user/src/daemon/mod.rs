@@ -1,0 +1,173 @@
+//! The running instance. One [`Engine`] owns all state, and the control API, the signals and the
+//! watchers take turns with it.
+
+mod bans;
+mod changes;
+mod engine;
+mod explain;
+mod guard;
+mod rules;
+mod server;
+mod signals;
+mod trial;
+mod watch;
+
+pub use engine::Origin;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::sync::Notify;
+use tracing::{debug, error};
+
+use crate::api::Caller;
+use crate::config::{OnExit, RuleFile};
+use crate::instance::Instance;
+use crate::kernel::interface::Changes;
+use crate::kernel::{Tracer, detach_all, support};
+use crate::observe::trace;
+use engine::Engine;
+use signals::{Signal, Signals};
+
+const CHORES_EVERY: Duration = Duration::from_secs(5);
+
+pub struct Options {
+    pub instance: Instance,
+    pub file: RuleFile,
+    pub origin: Origin,
+    pub caller: Caller,
+    pub debug: bool,
+}
+
+#[derive(Clone)]
+struct Daemon {
+    engine: Arc<Mutex<Engine>>,
+    /// Rings once `detach` has been carried out.
+    detached: Arc<Notify>,
+}
+
+impl Daemon {
+    fn engine(&self) -> MutexGuard<'_, Engine> {
+        // A panic leaves the kernel with a whole policy, so the operator can still mend things.
+        self.engine.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs `job` off the async thread, as it may wait for the engine, the disk or the kernel.
+    async fn with<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Engine) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let daemon = self.clone();
+        tokio::task::spawn_blocking(move || daemon.engine().unless_stopped(job)).await?
+    }
+
+    /// Runs `job` on a thread of its own for as long as the daemon lives.
+    fn background(
+        &self,
+        name: &'static str,
+        job: impl FnOnce(Self) -> Result<()> + Send + 'static,
+    ) {
+        let daemon = self.clone();
+        thread::spawn(move || job(daemon).map_err(|error| error!("{name} has stopped: {error:#}")));
+    }
+
+    /// Logs each decision.
+    fn trace(&self) -> Result<()> {
+        let daemon = self.clone();
+        let engine = self.engine();
+        let program = engine
+            .filter
+            .program()
+            .context("--debug needs one of the interfaces to exist")?;
+        Tracer::follow(program, move |decision, packet| {
+            let line = daemon
+                .engine()
+                .filter
+                .state
+                .newest()
+                .map(|state| trace::describe(decision, packet, &state.rules));
+            debug!("{}", line.unwrap_or_default());
+        })
+    }
+
+    /// Does a job that nobody waits for, so a failure goes to the log.
+    fn unattended(&self, job: impl FnOnce(&mut Engine) -> Result<()>) {
+        let mut engine = self.engine();
+        if !engine.is_stopped {
+            job(&mut engine).unwrap_or_else(|error| error!("{}", crate::api::report(&error)));
+        }
+    }
+}
+
+/// Filters until a signal or `detach` ends it. `on_start` runs once the policy is in force.
+pub fn run(options: Options, on_start: impl FnOnce()) -> Result<()> {
+    support::check_kernel()?;
+    support::check_privileges()?;
+    let (instance, debug) = (options.instance.clone(), options.debug);
+    let _lock = instance.lock()?.with_context(|| {
+        format!("instance {instance} is already running; change it with `ratelimit reload` or `ratelimit rule`, or pick another `--instance`")
+    })?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let _context = runtime.enter();
+    // Both listen from before the first attach, so that nothing is missed meanwhile.
+    let mut signals = Signals::new()?;
+    let mut link_changes = Changes::subscribe()?;
+
+    let listener = server::listen(&instance)?;
+    let was_pinned = !instance.pins().names()?.is_empty();
+    let engine = Engine::start(options)
+        .inspect_err(|_| drop((!was_pinned).then(|| detach_all(&instance.pins()))))?;
+    let daemon = Daemon {
+        engine: Arc::new(engine.into()),
+        detached: Arc::default(),
+    };
+    if debug {
+        daemon.trace()?;
+    }
+    on_start();
+
+    daemon.background("watching files", watch::follow);
+    daemon.background("watching interfaces", move |daemon| {
+        loop {
+            link_changes.wait()?;
+            daemon.unattended(Engine::follow_interfaces);
+        }
+    });
+    daemon.background("expiring bans", |daemon| {
+        loop {
+            thread::sleep(CHORES_EVERY);
+            daemon.unattended(Engine::tidy_bans);
+        }
+    });
+
+    runtime.block_on(async {
+        tokio::select! {
+            served = server::serve(listener, daemon.clone()) => served,
+            stopped = obey(&mut signals, &daemon) => stopped,
+        }
+    })
+}
+
+async fn obey(signals: &mut Signals, daemon: &Daemon) -> Result<()> {
+    loop {
+        let signal = signals.next().await;
+        let survives_hangup = signals.under_nohup;
+        let has_stopped = daemon.with(move |engine| {
+            let has_file = engine.origin == Origin::File;
+            match signal {
+                Signal::Hangup if has_file => drop(engine.reload(Caller::default())),
+                Signal::Hangup if survives_hangup => {}
+                Signal::Hangup | Signal::End => engine.stop(None)?,
+                Signal::Restart => engine.stop(Some(OnExit::Keep))?,
+            }
+            Ok(engine.is_stopped)
+        });
+        if has_stopped.await? {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The host as the core's [`Machine`], so that it can run the very decision that the kernel runs.
+
+use std::cell::{Cell, RefCell};
+
+use bytemuck::Pod;
+use ratelimit_core::bans::{BanFilter, BanKey, Sentence};
+use ratelimit_core::bucket::Clocks;
+use ratelimit_core::counters::{Counters, slot};
+use ratelimit_core::machine::Block;
+use ratelimit_core::packet::{Connection, Packet};
+use ratelimit_core::plan::Plan;
+use ratelimit_core::table::{SET_BYTES, Set};
+use ratelimit_core::{Machine, Word};
+
+use crate::policy::{Compiled, Layout, Policy, Target};
+
+/// The memory that a policy runs on.
+pub struct Memory<'a, W> {
+    pub compiled: &'a Compiled,
+    pub lists: &'a [u8],
+    pub buckets: &'a [Set<W>],
+    pub ban_filter: &'a BanFilter<W>,
+    pub sentences: &'a dyn Fn(&BanKey) -> Option<Sentence>,
+}
+
+pub struct Host<'a, W> {
+    memory: Memory<'a, W>,
+    plan: &'a Plan,
+    pub clocks: Cell<Clocks>,
+    /// What to assume about every packet.
+    pub connection: Cell<Connection>,
+    /// By slot.
+    pub counters: RefCell<Vec<Counters>>,
+}
+
+impl<'a, W> Host<'a, W> {
+    pub fn new(memory: Memory<'a, W>, clocks: Clocks) -> Self {
+        Self {
+            plan: memory.compiled.plan(),
+            memory,
+            clocks: clocks.into(),
+            connection: Cell::default(),
+            counters: vec![Counters::default(); slot::COUNT as usize].into(),
+        }
+    }
+}
+
+impl<W: Word> Machine for Host<'_, W> {
+    type Word = W;
+
+    fn uses<const FEATURE: u32>(&self) -> bool {
+        self.plan.features.has(FEATURE)
+    }
+
+    fn plan(&self) -> &Plan {
+        self.plan
+    }
+
+    fn read<T: Pod>(&self, block: Block, at: u64) -> Option<&T> {
+        let bytes = match block {
+            Block::Plan => self.memory.compiled.bytes(),
+            Block::Lists => self.memory.lists,
+        };
+        Some(bytemuck::from_bytes(
+            bytes.get(at as usize..)?.get(..size_of::<T>())?,
+        ))
+    }
+
+    fn set(&self, at: u64) -> Option<&Set<W>> {
+        self.memory.buckets.get((at / SET_BYTES) as usize)
+    }
+
+    fn ban_filter(&self) -> &BanFilter<W> {
+        self.memory.ban_filter
+    }
+
+    fn sentence(&self, key: &BanKey) -> Option<Sentence> {
+        (self.memory.sentences)(key)
+    }
+
+    fn count<R>(&self, slot: u32, update: impl FnOnce(&mut Counters) -> R) -> Option<R> {
+        self.counters
+            .borrow_mut()
+            .get_mut(slot as usize)
+            .map(update)
+    }
+
+    fn ticks(&self) -> u64 {
+        self.clocks.get().ticks
+    }
+
+    fn nanos(&self) -> u64 {
+        self.clocks.get().nanos
+    }
+
+    fn connection(&self, _: &Packet) -> Connection {
+        self.connection.get()
+    }
+}
+
+/// A policy on empty state of its own, with no bans and no kernel.
+pub struct Sandbox {
+    pub compiled: Compiled,
+    buckets: Vec<Set<Cell<u64>>>,
+    ban_filter: Box<BanFilter<Cell<u64>>>,
+}
+
+impl Sandbox {
+    /// Its coarse clock is as fine as a kernel's can be.
+    const TICK_NANOS: u64 = 1_000_000;
+
+    /// Rule `n` counts in slot `FIRST_RULE + n`.
+    pub fn new(policy: &Policy, interface: &str, has_link_header: bool) -> Self {
+        let layout = Layout::fresh(0, &policy.meters);
+        let compiled = policy.compile(&Target {
+            interface,
+            has_link_header,
+            has_conntrack: false,
+            tick_nanos: Self::TICK_NANOS,
+            seeds: [0x5eed_0004, 0x5eed_0006],
+            layout: &layout,
+            slots: &Vec::from_iter(slot::FIRST_RULE..slot::COUNT),
+        });
+        Self {
+            compiled,
+            buckets: bytemuck::zeroed_vec((layout.bytes / SET_BYTES) as usize),
+            ban_filter: bytemuck::zeroed_box(),
+        }
+    }
+
+    /// `lists` is the policy's list table. The clocks start at zero.
+    pub fn host<'a>(&'a self, lists: &'a [u8]) -> Host<'a, Cell<u64>> {
+        let memory = Memory {
+            compiled: &self.compiled,
+            lists,
+            buckets: &self.buckets,
+            ban_filter: &self.ban_filter,
+            sentences: &|_| None,
+        };
+        Host::new(memory, Clocks::default())
+    }
+
+    pub fn clocks_at(nanos: u64) -> Clocks {
+        Clocks {
+            ticks: nanos / Self::TICK_NANOS,
+            nanos,
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Where one instance keeps its socket, its lock, its pins and its bans.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::{env, fmt};
+
+use anyhow::{Context, Result};
+
+use crate::kernel::Pins;
+
+const RUN: &str = "/run/ratelimit";
+const MAX_NAME: usize = 64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Instance(String);
+
+impl FromStr for Instance {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        // The BPF file system refuses dots.
+        let is_plain = name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_'));
+        if is_plain && (1..=MAX_NAME).contains(&name.len()) {
+            Ok(Self(name.into()))
+        } else {
+            Err(format!("use 1 to {MAX_NAME} letters, digits, `-` and `_`"))
+        }
+    }
+}
+
+impl fmt::Display for Instance {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Instance {
+    pub fn socket(&self) -> PathBuf {
+        Path::new(RUN).join(format!("{self}.sock"))
+    }
+
+    pub fn pins(&self) -> Pins {
+        Pins::of(&self.0)
+    }
+
+    pub fn store(&self) -> PathBuf {
+        let folder = env::var_os("STATE_DIRECTORY").unwrap_or_else(|| "/var/lib/ratelimit".into());
+        Path::new(&folder).join(format!("{self}.bans"))
+    }
+
+    /// The sole right to change this instance's pins, or `None` if another process has it.
+    pub fn lock(&self) -> Result<Option<Lock>> {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(RUN)
+            .with_context(|| format!("cannot make {RUN}"))?;
+        let path = Path::new(RUN).join(format!("{self}.lock"));
+        loop {
+            let file =
+                File::create(&path).with_context(|| format!("cannot make {}", path.display()))?;
+            match file.try_lock() {
+                Err(TryLockError::WouldBlock) => return Ok(None),
+                locked => locked?,
+            }
+            // The last holder may have removed the file between the two calls above.
+            if file.metadata()?.nlink() > 0 {
+                return Ok(Some(Lock {
+                    _file: file,
+                    files: [self.socket(), path],
+                }));
+            }
+        }
+    }
+}
+
+/// Removes the instance's socket and lock file when it is dropped.
+pub struct Lock {
+    _file: File,
+    files: [PathBuf; 2],
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        for file in &self.files {
+            let _ = fs::remove_file(file);
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The program's two clocks, read from the host.
+
+use anyhow::Result;
+use ratelimit_core::bucket::Clocks;
+use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
+
+use super::Program;
+use super::object::OBJECT;
+
+pub struct Clock {
+    reader: Program,
+}
+
+impl Clock {
+    pub fn new() -> Result<Self> {
+        let reader = Program::load("ratelimit_ticks", &OBJECT.program("ticks"), None)?;
+        Ok(Self { reader })
+    }
+
+    pub fn read(&self) -> Result<Clocks> {
+        let mut frame = [0_u64; 8];
+        self.reader.run(bytemuck::cast_slice_mut(&mut frame), 1)?;
+        Ok(Clocks {
+            ticks: frame[0],
+            nanos: Self::nanos(),
+        })
+    }
+
+    /// What `bpf_ktime_get_ns` returns.
+    pub fn nanos() -> u64 {
+        to_nanos(clock_gettime(ClockId::Monotonic))
+    }
+
+    /// The kernel gives the length of a jiffy as the resolution of its coarse clocks.
+    pub fn tick_nanos() -> u64 {
+        to_nanos(clock_getres(ClockId::MonotonicCoarse))
+    }
+}
+
+fn to_nanos(time: Timespec) -> u64 {
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

@@ -1,0 +1,158 @@
+//! A program's hold on an interface. Swapping the program in a link is atomic.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use anyhow::{Context, Result, anyhow, bail};
+use aya::programs::loaded_programs;
+use aya_obj::generated::{XDP_FLAGS_DRV_MODE, XDP_FLAGS_SKB_MODE};
+use serde::{Deserialize, Serialize};
+
+use super::interface::{self, Interface, Mode};
+use super::program::PROGRAM_NAME;
+use super::{Pins, Program, sys};
+use crate::config::Attach;
+
+const PIN_PREFIX: &str = "link-";
+
+/// How one interface is filtered, if it is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Attachment {
+    pub name: String,
+    /// `None` while nothing is attached.
+    pub mode: Option<Mode>,
+    /// Why the mode is generic, or why nothing is attached.
+    pub note: Option<String>,
+}
+
+pub struct Link {
+    fd: OwnedFd,
+    pin: String,
+    /// Why `auto` did not get native mode.
+    pub fallback: Option<String>,
+}
+
+impl Link {
+    /// The links that an earlier daemon left.
+    pub fn pinned(pins: &Pins) -> Result<Vec<Self>> {
+        let mut links = Vec::new();
+        for pin in pins
+            .names()?
+            .into_iter()
+            .filter(|name| name.starts_with(PIN_PREFIX))
+        {
+            links.extend(pins.get(&pin)?.map(|fd| Self {
+                fd,
+                pin,
+                fallback: None,
+            }));
+        }
+        Ok(links)
+    }
+
+    /// Until the link is pinned, dropping it detaches the program.
+    pub fn attach(program: &Program, interface: &Interface, wanted: Attach) -> Result<Self> {
+        let name = &interface.name;
+        if let Some(other) = interface.xdp {
+            bail!(occupied(name, other.program_id));
+        }
+        let create = |flags| sys::create_link(program.as_fd(), interface.index, flags);
+        let generic =
+            || create(XDP_FLAGS_SKB_MODE).with_context(|| format!("cannot attach to {name}"));
+        let (fd, fallback) = match wanted {
+            Attach::Generic => (generic()?, None),
+            Attach::Native | Attach::Auto => match create(XDP_FLAGS_DRV_MODE) {
+                Ok(fd) => (fd, None),
+                Err(error) => {
+                    let why = interface::explain_native_refusal(interface, program.as_fd(), &error);
+                    if wanted == Attach::Native {
+                        bail!(
+                            "cannot attach to {name} in native mode: {why}\nor set `attach = \"auto\"` to accept the slower generic mode"
+                        );
+                    }
+                    (generic()?, Some(why))
+                }
+            },
+        };
+        let (id, ..) = sys::link_info(fd.as_fd())?;
+        Ok(Self {
+            fd,
+            pin: format!("{PIN_PREFIX}{id}"),
+            fallback,
+        })
+    }
+
+    /// The mode in which this link filters `interface`, if it does. Interfaces of different
+    /// namespaces can share a number, so the program must agree too.
+    pub fn mode_on(&self, interface: &Interface) -> Option<Mode> {
+        let (_, program, index) = sys::link_info(self.fd.as_fd()).ok()?;
+        let attached = interface
+            .xdp
+            .filter(|attached| attached.program_id == program && interface.index == index);
+        attached.map(|attached| attached.mode)
+    }
+
+    /// False once its interface is gone.
+    pub fn is_attached(&self) -> bool {
+        sys::link_info(self.fd.as_fd()).is_ok_and(|(_, _, interface)| interface != 0)
+    }
+
+    pub fn swap(&self, program: &Program) -> Result<()> {
+        Ok(sys::update_link(self.fd.as_fd(), program.as_fd())?)
+    }
+
+    pub fn pin(&self, pins: &Pins) -> Result<()> {
+        pins.put(&self.pin, &self.fd)
+    }
+
+    /// The kernel frees an unpinned link only some time later, so detach it outright.
+    pub fn detach(self, pins: &Pins) -> Result<()> {
+        sys::detach_link(self.fd.as_fd())?;
+        pins.remove(&self.pin)
+    }
+}
+
+fn occupied(interface: &str, program_id: u32) -> anyhow::Error {
+    let program = loaded_programs()
+        .flatten()
+        .find(|program| program.id() == program_id);
+    let name = program
+        .as_ref()
+        .and_then(|program| program.name_as_str())
+        .unwrap_or("unknown");
+    let remedy = match name {
+        PROGRAM_NAME => "it belongs to another instance: change that one's rules, or run `ratelimit --instance NAME detach`".into(),
+        _ => format!("stop the tool that put it there, or run `ip link set dev {interface} xdp off`"),
+    };
+    anyhow!(
+        "{interface} already has the XDP program \"{name}\" (id {program_id}), which ratelimit will not replace\n{remedy}"
+    )
+}
+
+/// The interfaces that an instance's pinned links filter, with or without a daemon.
+pub fn pinned_attachments(pins: &Pins) -> Result<Vec<Attachment>> {
+    let links = Link::pinned(pins)?;
+    let mut attachments = Vec::new();
+    for name in interface::names()? {
+        let Ok(Some(interface)) = interface::find(&name) else {
+            continue;
+        };
+        if let Some(mode) = links.iter().find_map(|link| link.mode_on(&interface)) {
+            attachments.push(Attachment {
+                name,
+                mode: Some(mode),
+                note: None,
+            });
+        }
+    }
+    Ok(attachments)
+}
+
+/// Removes an instance from the kernel. Returns whether there was anything to remove.
+pub fn detach_all(pins: &Pins) -> Result<bool> {
+    let existed = !pins.names()?.is_empty();
+    for link in Link::pinned(pins)? {
+        link.detach(pins)?;
+    }
+    pins.remove_all()?;
+    Ok(existed)
+}

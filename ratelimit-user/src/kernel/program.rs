@@ -1,0 +1,104 @@
+//! A program in the kernel, and the maps that it runs on.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use aya_obj::generated::bpf_insn;
+use ratelimit_core::features::{TRACED_PROGRAM, feature};
+
+use super::conntrack::Conntrack;
+use super::memory::{Frozen, Shared};
+use super::object::{OBJECT, answer_markers};
+use super::{BanMaps, CounterMap, Tracer, sys};
+use crate::policy::Compiled;
+
+/// The name by which `ip link` and `bpftool` show the filter.
+pub const PROGRAM_NAME: &str = "ratelimit";
+
+/// Everything that a filter needs besides its plan.
+#[derive(Clone, Copy)]
+pub struct Surroundings<'a> {
+    pub lists: &'a Frozen,
+    pub buckets: &'a Shared,
+    pub counters: &'a CounterMap,
+    pub bans: &'a BanMaps,
+    pub conntrack: Option<&'a Conntrack>,
+    pub tracer: Option<&'a Tracer>,
+}
+
+pub struct Program(OwnedFd);
+
+impl Program {
+    pub fn filter(compiled: &Compiled, around: Surroundings) -> Result<Self> {
+        Self::edited_filter(compiled, around, |_| ())
+    }
+
+    /// A filter whose code `edit` has seen last. Tests put in a clock of their own this way.
+    pub fn edited_filter(
+        compiled: &Compiled,
+        around: Surroundings,
+        edit: impl FnOnce(&mut Vec<bpf_insn>),
+    ) -> Result<Self> {
+        let features = compiled.plan().features;
+        let conntrack = around
+            .conntrack
+            .filter(|_| features.has(feature::CONNTRACK));
+        let plan = Frozen::new("ratelimit_plan", compiled.bytes())?;
+        let mut code = match around.tracer {
+            Some(_) => OBJECT.program(TRACED_PROGRAM),
+            None => OBJECT.filter(features),
+        };
+        answer_markers(&mut code, features, conntrack);
+        OBJECT.bind(&mut code, |name| match name {
+            ".data.plan" => Some(plan.as_fd()),
+            ".data.lists" => Some(around.lists.as_fd()),
+            // Even code that is never reached must name a map of one value.
+            ".data.buckets" if features.has(feature::HUGE) => Some(plan.as_fd()),
+            ".data.buckets" | "SETS" => Some(around.buckets.as_fd()),
+            ".data.ban_filter" => Some(around.bans.filter.as_fd()),
+            "SENTENCES" => Some(around.bans.as_fd()),
+            "COUNTERS" => Some(around.counters.as_fd()),
+            other => around.tracer?.map(other),
+        })?;
+        edit(&mut code);
+        let module = conntrack.and_then(|conntrack| conntrack.module.as_ref());
+        Self::load(PROGRAM_NAME, &code, module.map(AsFd::as_fd))
+    }
+
+    pub(super) fn load(name: &str, code: &[bpf_insn], module: Option<BorrowedFd>) -> Result<Self> {
+        let error = match sys::load_program(name, code, module, &mut []) {
+            Ok(program) => return Ok(Self(program)),
+            Err(error) => error,
+        };
+        let mut log = vec![0; 16 << 20];
+        drop(sys::load_program(name, code, module, &mut log));
+        let log = String::from_utf8_lossy(&log);
+        let lines: Vec<_> = log.trim_end_matches('\0').lines().collect();
+        let ending = lines[lines.len().saturating_sub(12)..].join("\n");
+        Err(anyhow!(
+            "the kernel refused the program: {error}\nplease report this, with `uname -r` and these lines:\n{ending}"
+        ))
+    }
+
+    /// Runs the program on `frame`, off any interface. Returns its action and the mean time.
+    pub fn run(&self, frame: &mut [u8], repeat: u32) -> io::Result<(u32, Duration)> {
+        sys::run_program(self.as_fd(), frame, repeat)
+    }
+
+    pub fn id(&self) -> io::Result<u32> {
+        Ok(sys::program_info(self.as_fd())?.id)
+    }
+
+    /// How many instructions the verifier walked. It gives up at a million.
+    pub fn verified_instructions(&self) -> io::Result<u32> {
+        Ok(sys::program_info(self.as_fd())?.verified_insns)
+    }
+}
+
+impl AsFd for Program {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

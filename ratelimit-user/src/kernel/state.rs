@@ -1,0 +1,260 @@
+//! What outlives a policy and a daemon: the buckets, the counters, and the manifest that says
+//! which part of them is whose.
+//!
+//! A change has two steps. [`State::prepare`] records the new policy's state beside the old, and
+//! [`State::commit`] lets go of the old. A daemon that dies in between leaves a manifest that
+//! names both, and the next one merges them as it would in any reload.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use ratelimit_core::bucket::Clocks;
+use ratelimit_core::counters::{Counters, Words, slot};
+use rustix::rand::{GetRandomFlags, getrandom};
+use serde::{Deserialize, Serialize};
+
+use super::{Clock, CounterMap, Frozen, Pins, Shared, Table};
+use crate::policy::{Layout, Policy, Region};
+
+/// Raise this when the words, the hash, the counters or the manifest change their meaning.
+/// Pinned state of another format is then replaced.
+const FORMAT: u32 = 1;
+const MANIFEST: &str = "manifest";
+const COUNTERS: &str = "counters";
+const BUCKETS: &str = "buckets-";
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Manifest {
+    format: u32,
+    seeds: [u64; 2],
+    /// Oldest first. There is one, except during a change.
+    generations: Vec<Generation>,
+}
+
+/// The state of one policy.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Generation {
+    pub layout: Layout,
+    /// In the policy's order.
+    pub rules: Vec<RuleSlot>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RuleSlot {
+    pub name: String,
+    pub slot: u32,
+    /// What earlier rules had counted there. It stays in the totals.
+    inherited: Words,
+}
+
+impl RuleSlot {
+    /// The part of its slot's `counters` that this rule counted.
+    pub fn own(&self, counters: Counters) -> Counters {
+        counters.minus(bytemuck::cast(self.inherited))
+    }
+}
+
+pub struct State {
+    pins: Pins,
+    manifest: Manifest,
+    arrays: HashMap<u64, Shared>,
+    pub counters: CounterMap,
+    pub clock: Clock,
+}
+
+impl State {
+    /// The pinned state, if there is any that this version can use.
+    pub fn open(pins: &Pins) -> Result<Option<Self>> {
+        let Some(manifest) = pins.get(MANIFEST)? else {
+            return Ok(None);
+        };
+        let manifest = Frozen::open(manifest)
+            .ok()
+            .and_then(|map| serde_json::from_slice(map.bytes()).ok());
+        let Some(manifest) = manifest.filter(|manifest: &Manifest| manifest.format == FORMAT)
+        else {
+            return Ok(None);
+        };
+        let mut arrays = HashMap::new();
+        for Generation { layout, .. } in &manifest.generations {
+            let Some(array) = pins.get(&array_name(layout.array))? else {
+                return Ok(None);
+            };
+            arrays.insert(layout.array, Shared::open(array)?);
+        }
+        let Some(Ok(counters)) = pins.get(COUNTERS)?.map(CounterMap::open) else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            pins: pins.clone(),
+            manifest,
+            arrays,
+            counters,
+            clock: Clock::new()?,
+        }))
+    }
+
+    pub fn create(pins: &Pins) -> Result<Self> {
+        let mut seeds = [0_u64; 2];
+        getrandom(bytemuck::bytes_of_mut(&mut seeds), GetRandomFlags::empty())?;
+        let counters = CounterMap::new()?;
+        pins.remove(MANIFEST)?;
+        pins.put(COUNTERS, &counters)?;
+        Ok(Self {
+            pins: pins.clone(),
+            manifest: Manifest {
+                format: FORMAT,
+                seeds,
+                generations: Vec::new(),
+            },
+            arrays: HashMap::new(),
+            counters,
+            clock: Clock::new()?,
+        })
+    }
+
+    pub fn seeds(&self) -> [u64; 2] {
+        self.manifest.seeds
+    }
+
+    /// The newest policy's state.
+    pub fn newest(&self) -> Option<&Generation> {
+        self.manifest.generations.last()
+    }
+
+    pub fn buckets(&self, layout: &Layout) -> &Shared {
+        &self.arrays[&layout.array]
+    }
+
+    pub fn table<'a>(&'a self, layout: &Layout, region: &'a Region, clocks: Clocks) -> Table<'a> {
+        Table::new(self.buckets(layout), region, clocks)
+    }
+
+    /// Makes room for `policy`, leaving what the running programs use alone.
+    pub fn prepare(&mut self, policy: &Policy) -> Result<Generation> {
+        let live: Vec<Layout> = self
+            .manifest
+            .generations
+            .iter()
+            .map(|old| old.layout.clone())
+            .collect();
+        let layout = Layout::after(&live, &policy.meters);
+        match live.last().filter(|newest| newest.array == layout.array) {
+            Some(newest) => {
+                for region in layout
+                    .regions
+                    .iter()
+                    .filter(|region| !newest.regions.contains(region))
+                {
+                    self.table(&layout, region, Clocks::default()).clear();
+                }
+            }
+            None => {
+                let array = Shared::new("ratelimit_state", layout.bytes)
+                    .context("there is too little memory for these limits; lower `track`")?;
+                self.pins.put(&array_name(layout.array), &array)?;
+                self.arrays.insert(layout.array, array);
+            }
+        }
+        let generation = Generation {
+            layout,
+            rules: self.assign_slots(policy)?,
+        };
+        let generations = self.manifest.generations.iter().chain([&generation]);
+        self.keep(generations.cloned().collect())?;
+        Ok(generation)
+    }
+
+    fn assign_slots(&self, policy: &Policy) -> Result<Vec<RuleSlot>> {
+        let known = || {
+            self.manifest
+                .generations
+                .iter()
+                .rev()
+                .flat_map(|old| &old.rules)
+        };
+        let mut free =
+            (slot::FIRST_RULE..slot::COUNT).filter(|&slot| known().all(|rule| rule.slot != slot));
+        (policy.rules().iter().map(|rule| &rule.name.value))
+            .map(|name| {
+                if let Some(rule) = known().find(|rule| rule.name == *name) {
+                    return Ok(rule.clone());
+                }
+                let slot = free
+                    .next()
+                    .context("no counters are free; run `ratelimit detach` and start again")?;
+                Ok(RuleSlot {
+                    name: name.clone(),
+                    slot,
+                    inherited: bytemuck::cast(self.counters.read(slot)?),
+                })
+            })
+            .collect()
+    }
+
+    /// Gives the newest policy's limits the debts that keys have in older regions. Returns
+    /// whether any limit has moved. Repeating this with the same `clocks` adds only what is new.
+    pub fn carry_debts(&self, clocks: Clocks) -> bool {
+        let Some((newest, older)) = self.manifest.generations.split_last() else {
+            return false;
+        };
+        let mut any_moved = false;
+        for (region, old) in newest
+            .layout
+            .regions
+            .iter()
+            .flat_map(|region| older.iter().map(move |old| (region, &old.layout)))
+        {
+            let has_moved =
+                |before: &&Region| (old.array, before.start) != (newest.layout.array, region.start);
+            if let Some(before) = old.region(&region.meter.id).filter(has_moved) {
+                self.table(&newest.layout, region, clocks)
+                    .take_over(&self.table(old, before, clocks));
+                any_moved = true;
+            }
+        }
+        any_moved
+    }
+
+    /// Lets go of all but the newest policy's state.
+    pub fn commit(&mut self) -> Result<()> {
+        self.keep(self.newest().cloned().into_iter().collect())
+    }
+
+    /// Undoes [`Self::prepare`].
+    pub fn abandon(&mut self) -> Result<()> {
+        let mut generations = self.manifest.generations.clone();
+        generations.pop();
+        self.keep(generations)
+    }
+
+    fn keep(&mut self, generations: Vec<Generation>) -> Result<()> {
+        let manifest = Manifest {
+            generations,
+            ..self.manifest
+        };
+        self.pins.put(
+            MANIFEST,
+            Frozen::new("ratelimit_index", &serde_json::to_vec(&manifest)?)?,
+        )?;
+        self.arrays.retain(|array, _| {
+            manifest
+                .generations
+                .iter()
+                .any(|kept| kept.layout.array == *array)
+        });
+        self.manifest = manifest;
+        for name in self.pins.names()? {
+            if name.starts_with(BUCKETS)
+                && !self.arrays.keys().any(|&array| array_name(array) == name)
+            {
+                self.pins.remove(&name)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn array_name(array: u64) -> String {
+    format!("{BUCKETS}{array}")
+}

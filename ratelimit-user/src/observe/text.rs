@@ -1,0 +1,92 @@
+//! Numbers, times and users' text, as a terminal shows them.
+
+use std::fmt::{self, Display, Formatter};
+
+use comfy_table::{CellAlignment, Table, presets};
+use jiff::Timestamp;
+
+use crate::bans::{Entry, Kind};
+use crate::config::{format_duration, format_prefix, printable};
+use crate::kernel::Attachment;
+
+/// Keeps line breaks, and spells out every other control character.
+pub fn lines(text: &str) -> String {
+    text.lines().map(printable).collect::<Vec<_>>().join("\n")
+}
+
+/// As in `1,234,567`.
+pub fn count(number: u64) -> String {
+    match number {
+        0..1000 => number.to_string(),
+        _ => format!("{},{:03}", count(number / 1000), number % 1000),
+    }
+}
+
+/// How long it is until `time`, in whole seconds rounded up.
+pub fn until(time: Timestamp) -> String {
+    let seconds = time
+        .duration_since(Timestamp::now())
+        .as_secs_f64()
+        .ceil()
+        .max(0.0);
+    format_duration(std::time::Duration::from_secs_f64(seconds))
+}
+
+/// A table with no borders, whose `numeric` columns align right.
+pub fn columns<const N: usize>(
+    header: [&str; N],
+    numeric: &[usize],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        if numeric.contains(&index) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
+impl Display for Attachment {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let name = printable(&self.name);
+        match self.mode {
+            Some(mode) => write!(f, "{name}: filtered in {mode} mode")?,
+            None => write!(f, "{name}: NOT FILTERED")?,
+        }
+        self.note
+            .iter()
+            .try_for_each(|note| write!(f, ", because {}", lines(note)))
+    }
+}
+
+impl Kind {
+    pub fn participle(self) -> &'static str {
+        match self {
+            Self::Ban => "banned",
+            Self::Allow => "allowed",
+        }
+    }
+}
+
+impl Display for Entry {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        write!(
+            f,
+            "{} is {}",
+            format_prefix(&self.prefix),
+            self.kind.participle()
+        )?;
+        match self.term.until {
+            Some(end) => write!(f, " for {} more, until {end:.0}", until(end))?,
+            None => write!(f, " with no end")?,
+        }
+        if !self.reason.is_empty() {
+            write!(f, " ({})", printable(&self.reason))?;
+        }
+        Ok(())
+    }
+}

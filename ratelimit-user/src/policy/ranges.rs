@@ -1,0 +1,190 @@
+//! Builds the tables that [`ratelimit_core::ranges`] searches.
+
+use std::cmp::Reverse;
+use std::collections::binary_heap::PeekMut;
+use std::collections::{BTreeSet, BinaryHeap, HashMap};
+
+use ratelimit_core::packet::Address;
+use ratelimit_core::plan::Class;
+use ratelimit_core::ranges::{MAX_DEPTH, Node, Range, Range4, Range6};
+
+use super::image::Image;
+use crate::config::list::List;
+
+/// Fewer ranges than this are bisected faster than one more index is read.
+const LEAF_RANGES: usize = 12;
+const MAX_INDEX_BITS: u32 = 20;
+
+/// Numbers each combination of lists that some address is in. Class 0 is in none.
+struct Classes {
+    members: Members,
+    numbers: HashMap<BTreeSet<usize>, u32>,
+    /// For each class, what it becomes on entering or leaving a list, as far as that is known.
+    neighbours: Vec<Vec<(usize, u32)>>,
+}
+
+impl Classes {
+    fn new() -> Self {
+        Self {
+            members: vec![BTreeSet::new()],
+            numbers: HashMap::from([(BTreeSet::new(), 0)]),
+            neighbours: vec![Vec::new()],
+        }
+    }
+
+    fn toggle(&mut self, class: u32, list: usize) -> u32 {
+        let class = class as usize;
+        if let Some(&(_, next)) = self.neighbours[class].iter().find(|known| known.0 == list) {
+            return next;
+        }
+        let members = &self.members[class] ^ &BTreeSet::from([list]);
+        let next = *self.numbers.entry(members).or_insert_with_key(|members| {
+            self.members.push(members.clone());
+            self.neighbours.push(Vec::new());
+            self.members.len() as u32 - 1
+        });
+        self.neighbours[class].push((list, next));
+        next
+    }
+}
+
+/// For each class of addresses, the lists that hold them.
+pub type Members = Vec<BTreeSet<usize>>;
+
+/// Adds tables for IPv4 and IPv6 to `image`, in which an address's value is the offset of its
+/// class in an array of [`Class`]. `None` if the lists make more than `most_classes`.
+pub fn build(
+    image: &mut Image,
+    lists: &[List],
+    most_classes: usize,
+) -> Option<([Node; 2], Members)> {
+    let mut classes = Classes::new();
+    let v4 = lists.iter().map(|list| {
+        edges(
+            list.v4
+                .iter()
+                .map(|&(first, last)| (first, last.checked_add(1))),
+        )
+        .map(Address::v4)
+    });
+    let root4 = table::<Range4>(image, v4.collect(), &mut classes, most_classes, 32)?;
+    let v6 = lists.iter().map(|list| {
+        edges(
+            list.v6
+                .iter()
+                .map(|&(first, last)| (first, last.checked_add(1))),
+        )
+        .map(Address::v6)
+    });
+    let root6 = table::<Range6>(image, v6.collect(), &mut classes, most_classes, 0)?;
+    Some(([root4, root6], classes.members))
+}
+
+/// The addresses at which a list begins and ends to hold, in order.
+fn edges<T>(ranges: impl Iterator<Item = (T, Option<T>)>) -> impl Iterator<Item = T> {
+    ranges
+        .flat_map(|(first, after)| [Some(first), after])
+        .flatten()
+}
+
+fn table<R: Range>(
+    image: &mut Image,
+    mut lists: Vec<impl Iterator<Item = Address>>,
+    classes: &mut Classes,
+    most_classes: usize,
+    lowest_shift: u32,
+) -> Option<Node> {
+    let stride = size_of::<Class>() as u32;
+    let mut upcoming: BinaryHeap<_> = (lists.iter_mut().enumerate())
+        .filter_map(|(list, edges)| Some(Reverse((edges.next()?, list))))
+        .collect();
+    let at = image.align();
+    let (mut start, mut class, mut count) = (Address::default(), 0, 0);
+    while let Some(mut next) = upcoming.peek_mut() {
+        let Reverse((edge, list)) = *next;
+        if edge != start {
+            image.extend(&[R::new(start, class * stride)]);
+            (start, count) = (edge, count + 1);
+        }
+        class = classes.toggle(class, list);
+        if classes.members.len() > most_classes {
+            return None;
+        }
+        match lists[list].next() {
+            Some(edge) => *next = Reverse((edge, list)),
+            None => drop(PeekMut::pop(next)),
+        }
+    }
+    image.extend(&[R::new(start, class * stride)]);
+
+    let nodes_at = image.align();
+    let mut index = Index {
+        ranges: image.slice::<R>(at, count + 1),
+        ranges_at: at,
+        nodes: Vec::new(),
+        nodes_at,
+        lowest_shift,
+    };
+    let root = index.node(0..count + 1, 0, 64, 0);
+    let nodes = index.nodes;
+    image.extend(&nodes);
+    Some(root)
+}
+
+struct Index<'a, R> {
+    ranges: &'a [R],
+    ranges_at: u32,
+    nodes: Vec<Node>,
+    nodes_at: u32,
+    /// The bits of [`Address::high`] below this are not part of an address.
+    lowest_shift: u32,
+}
+
+impl<R: Range> Index<'_, R> {
+    /// The node for the addresses that share the bits of `high` from `shift` up, and which the
+    /// ranges in `span` cover.
+    fn node(&mut self, span: std::ops::Range<usize>, high: u64, shift: u32, depth: usize) -> Node {
+        if span.len() == 1 {
+            return Node::value(self.ranges[span.start].value());
+        }
+        if span.len() <= LEAF_RANGES || depth == MAX_DEPTH || shift == self.lowest_shift {
+            let at = self.ranges_at + (span.start * size_of::<R>()) as u32;
+            return Node::leaf(at, span.len() as u32);
+        }
+        let bits = (span.len().ilog2() - 1)
+            .min(MAX_INDEX_BITS)
+            .min(shift - self.lowest_shift);
+        let shift = shift - bits;
+        let children = self.nodes.len();
+        self.nodes.resize(children + (1 << bits), Node::default());
+
+        let mut first = span.start;
+        for child in 0..1 << bits {
+            let lowest = Address {
+                high: high | (child as u64) << shift,
+                low: 0,
+            };
+            let highest = Address {
+                high: lowest.high | ((1 << shift) - 1),
+                low: u64::MAX,
+            };
+            let starting_by = |from: usize, address| {
+                let later = &self.ranges[from + 1..span.end];
+                from + later
+                    .iter()
+                    .take_while(|range| range.starts_by(address))
+                    .count()
+            };
+            first = starting_by(first, lowest);
+            let last = starting_by(first, highest);
+            self.nodes[children + child] =
+                self.node(first..last + 1, lowest.high, shift, depth + 1);
+            first = last;
+        }
+        Node::index(
+            self.nodes_at + (children * size_of::<Node>()) as u32,
+            shift,
+            bits,
+        )
+    }
+}
