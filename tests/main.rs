@@ -1,6 +1,7 @@
 //! Tests of the real binary, kernel and sockets. They need root: run `cargo xtask test`.
 
 mod bytecode;
+mod check;
 mod flood;
 mod interfaces;
 mod rig;

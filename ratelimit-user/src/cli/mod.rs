@@ -2,6 +2,7 @@
 //! the daemon.
 
 mod bans;
+mod check;
 mod client;
 mod explain;
 mod policy;
@@ -57,6 +58,10 @@ enum Command {
     Status,
     /// Say what would happen to a source's packet now, and why
     Explain(Question),
+    /// Validate a rule file and say what it does, without privileges
+    Check(check::Check),
+    /// Print the JSON Schema of the rule file, for editors
+    Schema,
     /// Apply the rule file and its lists now
     Reload(Force),
     /// Apply a rule file, and go back unless it is confirmed
@@ -156,6 +161,8 @@ fn dispatch(command: Command, context: &Context) -> Result<()> {
         Command::Run(arguments) => run::run(context, arguments),
         Command::Status => status::status(context),
         Command::Explain(question) => explain::explain(context, &question),
+        Command::Check(arguments) => check::check(context, arguments),
+        Command::Schema => check::schema(),
         Command::Reload(force) => policy::reload(context, force),
         Command::Try(arguments) => policy::begin_trial(context, arguments),
         Command::Confirm => policy::confirm(context),

@@ -31,7 +31,8 @@ impl RuleFile {
             .map_err(|error| Invalid::new(format!("cannot read the rule file {name}: {error}")))?;
         check_size(path, bytes.len())?;
         let text = String::from_utf8(bytes).map_err(|error| {
-            let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
+            let text = String::from_utf8_lossy(error.as_bytes());
+            let line = line_at(&text, error.utf8_error().valid_up_to());
             Invalid::new(format!(
                 "{name}:{line}: this is not UTF-8 text; save the file with the encoding UTF-8"
             ))
@@ -57,7 +58,7 @@ impl RuleFile {
 
     /// The line, counted from 1, on which `span` starts.
     pub fn line(&self, span: &Range<usize>) -> usize {
-        line_at(self.text.as_bytes(), span.start)
+        line_at(&self.text, span.start)
     }
 
     /// An error that underlines `span`. An empty `help` is left out.

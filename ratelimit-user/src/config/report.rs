@@ -91,7 +91,7 @@ impl Place<'_> {
 
         let snippet = Snippet::source(&text[start..end])
             .path(self.path.to_string_lossy())
-            .line_start(line_at(text.as_bytes(), at))
+            .line_start(line_at(text, at))
             .annotation(AnnotationKind::Primary.span(underlined));
         let group = level
             .primary_title(message)
@@ -103,9 +103,10 @@ impl Place<'_> {
 }
 
 /// The line, counted from 1, that holds the byte at `offset`.
-pub(super) fn line_at(text: &[u8], offset: usize) -> usize {
-    let before = text.iter().take(offset);
-    1 + before.filter(|&&byte| byte == b'\n').count()
+pub(super) fn line_at(text: &str, offset: usize) -> usize {
+    1 + text[..text.floor_char_boundary(offset)]
+        .matches('\n')
+        .count()
 }
 
 /// Spells out control characters, so that a terminal does not act on them.

@@ -11,7 +11,7 @@ use schemars::transform::RecursiveTransform;
 use serde::Deserialize;
 
 use super::field::{BEFORE_HELP, Many, One};
-use super::report::{quote, suggest};
+use super::report::{line_at, quote, suggest};
 use super::values::{Algorithm, Burst, Interface, Name, Number, Numbers, Protocol, Track};
 use super::{Attach, Established, IcmpType, Located, OnExit, Per, Rate, TcpFlags, Watch};
 use super::{MAX_LIMITS, MAX_RULES};
@@ -128,8 +128,22 @@ pub fn parse(text: &str) -> Result<FileTable, Mistake> {
     toml::from_str(text).map_err(|error| {
         let span = error.span().unwrap_or_default();
         let (message, help) = reword(error.message());
+        let help = invisible_cause(text, &span).map_or(help, String::from);
         Mistake::new(&span, message, help)
     })
+}
+
+/// Characters that break a line, yet do not show in its excerpt.
+fn invisible_cause(text: &str, span: &Range<usize>) -> Option<&'static str> {
+    let line = text.lines().nth(line_at(text, span.start) - 1)?;
+    let code = line.split('#').next()?;
+    if line.contains('\r') {
+        Some("a line ends in a bare carriage return; save the file with LF or CRLF line endings")
+    } else if code.contains(['\u{a0}', '\u{200b}', '\u{202f}']) {
+        Some("the line has a no-break or zero-width space, as web pages leave; type it again")
+    } else {
+        None
+    }
 }
 
 /// Turns a message of serde or of the TOML parser into a message and a remedy.
@@ -152,6 +166,10 @@ fn reword(message: &str) -> (String, String) {
         _ if message.ends_with("expected a sequence") => (
             "expected a list of tables",
             r#"start each rule with [[rule]], and write its limits as: limits = [{ rate = "100/s" }]"#,
+        ),
+        _ if message.starts_with("invalid float") => (
+            "this is neither a number nor text in quotes",
+            r#"put addresses and rates in quotes: "192.0.2.0/24""#,
         ),
         _ if message.starts_with("invalid type") => (message, ""),
         _ => message.split_once(BEFORE_HELP).unwrap_or((

@@ -8,6 +8,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use ipnet::IpNet;
+use serde::Serialize;
 
 use super::{Invalid, printable, ranges};
 use line::Entry;
@@ -37,7 +38,8 @@ const LOCAL_SPACE: &[&str] = &[
 ];
 
 /// The key that names a list.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Role {
     /// A bad line is an error, since skipping it could lock someone out.
     Allow,

@@ -203,6 +203,12 @@ fn mistakes_at_the_top_are_explained() {
         ("", "`interfaces` is missing"),
         ("interface = \"eth0\"", "takes `interfaces`"),
         ("interfaces = []", "at least one"),
+        ("interfaces\u{a0}= 'a'", "no-break"),
+        ("# top\rinterfaces = 'a'\r", "bare carriage return"),
+        (
+            "interfaces = 'a'\ndeny = [10.0.0.0/8]",
+            "addresses and rates in quotes",
+        ),
         ("interfaces = [\"a\", \"a\"]", "appears twice"),
         ("interfaces = [\"eth0:1\"]", "not an interface name"),
         ("interfaces = [\"sixteen-bytes-xx\"]", "1 to 15 bytes"),

@@ -1,0 +1,219 @@
+//! `check` and `schema`, run by a user with no privileges.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const NOBODY: u32 = 65534;
+
+const RULES: &str = r#"interfaces = ["eth0"]
+allow = ["10.0.0.0/8"]
+deny_files = ["drop.txt"]
+
+[[rule]]
+name = "ssh"
+port = 22
+tcp_flags = "syn"
+limits = [{ rate = "10/min", burst = 5 }]
+"#;
+
+/// A folder that anyone can read, with a copy of the binary and `etc/drop.txt`.
+struct Folder(TempDir);
+
+struct Outcome {
+    status: i32,
+    out: String,
+    err: String,
+}
+
+impl Folder {
+    fn new() -> Self {
+        let folder = Self(TempDir::new().unwrap());
+        fs::set_permissions(&folder.0, Permissions::from_mode(0o755)).unwrap();
+        // Copied here, the file would be open for writing in other tests' children, and not run.
+        let mut copy = Command::new("cp");
+        copy.arg(env!("CARGO_BIN_EXE_ratelimit"))
+            .arg(folder.0.path());
+        assert!(copy.status().unwrap().success());
+        folder.write("etc/drop.txt", "192.0.2.0/24\n2001:db8::/32\n");
+        folder
+    }
+
+    fn write(&self, name: &str, text: impl AsRef<[u8]>) {
+        let path = self.0.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+
+    fn run(&self, arguments: &str) -> Outcome {
+        let mut command = Command::new(self.0.path().join("ratelimit"));
+        command.args(arguments.split(' ')).current_dir(&self.0);
+        if rustix::process::geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        let output = command.output().unwrap();
+        Outcome {
+            status: output.status.code().unwrap(),
+            out: String::from_utf8(output.stdout).unwrap(),
+            err: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+
+    fn check(&self, rules: &str) -> Outcome {
+        self.write("etc/rules.toml", rules);
+        self.run("check etc/rules.toml")
+    }
+
+    fn json(&self, rules: &str) -> Value {
+        self.write("etc/rules.toml", rules);
+        let outcome = self.run("check etc/rules.toml --json");
+        assert_eq!((outcome.status, outcome.err.as_str()), (0, ""));
+        serde_json::from_str(&outcome.out).unwrap()
+    }
+}
+
+impl Outcome {
+    #[track_caller]
+    fn assert(&self, status: i32, on_stderr: &[&str]) {
+        assert_eq!(self.status, status, "{}", self.err);
+        for text in on_stderr {
+            assert!(self.err.contains(text), "{text:?} is not in:\n{}", self.err);
+        }
+    }
+}
+
+#[test]
+fn a_valid_file_is_put_in_plain_words() {
+    let Outcome { status, out, err } = Folder::new().check(RULES);
+    assert_eq!((status, err.as_str()), (0, ""));
+    let (rules, memory) = out.split_once("Memory: ").unwrap();
+    assert_eq!(
+        rules,
+        "Interfaces: eth0\n\
+         Allowed: 1 entry in the rule file\n\
+         Denied: 2 entries in etc/drop.txt\n\
+         Rules, of which the first match applies:\n  \
+         ssh (line 6) limits tcp syn packets to port 22: 10/min per source, burst 5\n"
+    );
+    assert!(
+        memory.ends_with(" MiB\netc/rules.toml is valid.\n"),
+        "{out}"
+    );
+}
+
+#[test]
+fn json_has_the_lists_rules_and_memory() {
+    let folder = Folder::new();
+    let summary = folder.json(RULES);
+    assert_eq!(
+        summary["lists"],
+        json!([{ "path": "etc/drop.txt", "role": "deny", "entries": 2 }])
+    );
+    assert_eq!(summary["rules"][0]["name"], "ssh");
+    assert_eq!(summary["warnings"], json!([]));
+
+    let larger = folder.json(&RULES.replace("burst = 5", "track = 1048576"));
+    let memory = |summary: &Value| summary["memory_bytes"].as_u64().unwrap();
+    assert!(memory(&larger) >= memory(&summary) + (30 << 20));
+}
+
+#[test]
+fn warnings_leave_the_status_at_zero() {
+    let folder = Folder::new();
+    folder.write("etc/drop.txt", "192.0.2.1\n192.0.2\n192.168.0.0/16\n");
+    let rules = format!("{RULES}\n[[rule]]\nname = \"office\"\nsource = \"10.1.0.0/16\"\n");
+    let outcome = folder.check(&rules);
+    outcome.assert(
+        0,
+        &[
+            "`office` can never match",
+            "drop.txt:2: skipped",
+            "192.168.0.0/16",
+        ],
+    );
+    assert!(
+        outcome.out.ends_with("with 3 warnings.\n"),
+        "{}",
+        outcome.out
+    );
+    assert_eq!(folder.json(&rules)["warnings"].as_array().unwrap().len(), 3);
+}
+
+#[test]
+fn invalid_input_gives_status_two_and_the_place() {
+    let folder = Folder::new();
+    let check = |old, new| folder.check(&RULES.replace(old, new));
+    check("port =", "prot =").assert(2, &["etc/rules.toml:7:1", "^^^^", "did you mean `port`?"]);
+    check("10/min", "10mb/s").assert(2, &["rules.toml:9:", "10Mbit/s", "10MB/s"]);
+    check("10/min", "18000000T/ns").assert(2, &["rules.toml:9:", "^^^"]);
+    check("drop.txt", "gone.txt").assert(2, &["etc/gone.txt", "No such file"]);
+    folder
+        .run("check gone.toml")
+        .assert(2, &["gone.toml", "No such file"]);
+    folder.write("etc/drop.txt", "<html><h1>502 Bad Gateway</h1></html>\n");
+    folder.check(RULES).assert(2, &["etc/drop.txt:1", "HTML"]);
+}
+
+#[test]
+fn lists_are_beside_the_path_as_given_or_in_the_base_folder() {
+    let folder = Folder::new();
+    folder.write("staged/rules.toml", RULES);
+    folder
+        .run("check staged/rules.toml")
+        .assert(2, &["staged/drop.txt"]);
+    folder
+        .run("check staged/rules.toml --base-dir etc")
+        .assert(0, &[]);
+    symlink(
+        "../staged/rules.toml",
+        folder.0.path().join("etc/link.toml"),
+    )
+    .unwrap();
+    folder.run("check etc/link.toml").assert(0, &[]);
+}
+
+#[test]
+fn files_saved_on_windows_give_the_same_policy() {
+    let folder = Folder::new();
+    let clean = folder.json(RULES);
+    folder.write(
+        "etc/drop.txt",
+        b"\xef\xbb\xbfIP\r\n\"192.0.2.0/24\" # B\xfcro\r\n\r\n2001:DB8::/32",
+    );
+    let rules = RULES.replace('\n', "\r\n").replace("/min", "/MIN");
+    assert_eq!(folder.json(&format!("\u{feff}{rules}")), clean);
+}
+
+#[test]
+fn a_list_past_the_limit_is_refused() {
+    let folder = Folder::new();
+    folder.write("etc/drop.txt", "::2\n".repeat(4_000_001));
+    folder
+        .check(RULES)
+        .assert(2, &["more than the 4000000 entries"]);
+}
+
+#[test]
+fn every_example_passes_with_no_warning() {
+    let folder = Folder::new();
+    for example in [
+        include_str!("../examples/dns-resolver.toml"),
+        include_str!("../examples/docker-behind-cdn.toml"),
+        include_str!("../examples/game-server.toml"),
+        include_str!("../examples/ssh-bastion.toml"),
+        include_str!("../examples/web-server.toml"),
+        include_str!("../examples/wireguard-gateway.toml"),
+    ] {
+        assert_eq!(folder.json(example)["warnings"], json!([]));
+    }
+}
+
+#[test]
+fn schema_prints_the_committed_schema() {
+    let printed = Folder::new().run("schema").out;
+    assert!(printed == include_str!("../ratelimit.schema.json"));
+}
