@@ -56,8 +56,8 @@ impl Now {
 
     /// The word of a key that owes `debt`.
     #[inline(always)]
-    pub const fn owing(self, debt: u64, tag: u64) -> u64 {
-        (self.0 & TIME).wrapping_add(debt) | tag
+    pub const fn owing(self, debt: u64, tagged: u64) -> u64 {
+        (self.0 & TIME).wrapping_add(debt) | tagged & TAG
     }
 }
 
@@ -66,6 +66,11 @@ impl Bucket {
     pub fn now<M: Machine>(&self, machine: &M, clocks: Clocks) -> Now {
         let fine = machine.uses::<{ feature::FINE_CLOCK }>() && self.fine_clock != 0;
         self.at(if fine { clocks.nanos } else { clocks.ticks })
+    }
+
+    #[inline(always)]
+    pub fn now_afresh<M: Machine>(&self, machine: &M) -> Now {
+        self.now(machine, Clocks::read(machine, self.fine_clock != 0))
     }
 
     /// [`Self::now`] for the host, which has no features to ask about.
@@ -92,25 +97,13 @@ impl Bucket {
         }
     }
 
-    /// What the key's own `word` becomes when it pays `cost`, or `None` if it cannot.
+    /// What the key's own `word` becomes when it pays `cost`, or `None` if it cannot. A key that
+    /// owes nothing can pay anything.
     #[inline(always)]
-    pub fn charge<M: Machine>(&self, machine: &M, now: Now, word: u64, cost: u64) -> Option<u64> {
-        let charged = self.charge_fresh(now, word, cost);
-        if charged.is_none()
-            && now.ahead(word) as u64 > self.most_owed
-            && self.is_lapped(machine, word)
-        {
-            return Some(now.owing(cost, word & TAG));
-        }
-        charged
-    }
-
-    /// [`Self::charge`] for a word that was just written. A key that owes nothing can pay anything.
-    #[inline(always)]
-    pub fn charge_fresh(&self, now: Now, word: u64, cost: u64) -> Option<u64> {
+    pub fn charge(&self, now: Now, word: u64, cost: u64) -> Option<u64> {
         let ahead = now.ahead(word);
         if ahead <= 0 {
-            Some(now.owing(cost, word & TAG))
+            Some(now.owing(cost, word))
         } else if ahead as u64 + cost <= self.ceiling {
             Some(word.wrapping_add(cost))
         } else {
@@ -118,12 +111,9 @@ impl Bucket {
         }
     }
 
-    /// A word can also look too far ahead because another CPU wrote it after this one read the
-    /// clock. Taking that for an old word would grant a new burst, so read the clock again.
+    /// Whether `word` is further ahead than any debt could put it.
     #[inline(always)]
-    fn is_lapped<M: Machine>(&self, machine: &M, word: u64) -> bool {
-        machine.rare();
-        let now = self.now(machine, Clocks::read(machine, self.fine_clock != 0));
+    pub const fn is_beyond_debt(&self, now: Now, word: u64) -> bool {
         now.ahead(word) > self.most_owed as i64
     }
 

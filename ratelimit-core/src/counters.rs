@@ -2,6 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::decide::Verdict;
+use crate::sample::Pace;
+
 /// Slots for packets that no rule decides. Rules have those from [`slot::FIRST_RULE`] on.
 pub mod slot {
     /// Not IP, or neighbour discovery.
@@ -13,6 +16,8 @@ pub mod slot {
     pub const DENIED: u32 = 4;
     pub const BANNED: u32 = 5;
     pub const UNMATCHED: u32 = 6;
+    /// Counts nothing, and holds the CPU's budget of samples.
+    pub const SAMPLER: u32 = 7;
     pub const FIRST_RULE: u32 = 8;
     /// The rules of two policies are live during a reload.
     pub const COUNT: u32 = FIRST_RULE + 2 * crate::plan::MAX_RULES as u32;
@@ -24,6 +29,8 @@ pub struct Tally {
     pub packets: u64,
     /// IP lengths. Frames that are not parsed as IP add none.
     pub bytes: u64,
+    /// Not a count: sums of it mean nothing.
+    pub pace: Pace,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
@@ -40,6 +47,11 @@ pub struct Counters {
 }
 
 impl Counters {
+    #[inline(always)]
+    pub fn tally(&mut self, verdict: Verdict) -> &mut Tally {
+        &mut self.tallies[verdict as usize]
+    }
+
     pub fn plus(self, other: Self) -> Self {
         self.combine(other, u64::wrapping_add)
     }

@@ -5,7 +5,7 @@ use crate::machine::{Frame, Machine};
 use crate::packet::Packet;
 use crate::parse::{Unjudged, parse};
 use crate::plan::Class;
-use crate::{bans, classify, lifeline, limits};
+use crate::{bans, classify, lifeline, limits, sample};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
@@ -43,11 +43,20 @@ pub fn filter<M: Machine, F: Frame + ?Sized>(
             (decision, 0)
         }
     };
-    machine.count(decision.slot, |counters| {
-        let tally = &mut counters.tallies[decision.verdict as usize];
-        tally.packets += 1;
-        tally.bytes += u64::from(length);
-    });
+    let is_due = machine.count(
+        decision.slot,
+        #[inline(always)]
+        |counters| {
+            let tally = counters.tally(decision.verdict);
+            tally.packets += 1;
+            tally.bytes += u64::from(length);
+            tally.is_due(machine.ticks())
+        },
+    );
+    if is_due == Some(true) {
+        core::hint::cold_path();
+        sample::take(machine, decision);
+    }
     decision.verdict
 }
 

@@ -53,8 +53,6 @@ pub mod feature {
     pub const CONNTRACK: u32 = 12;
     /// A rule has more than one limit.
     pub const STACKED: u32 = 13;
-    /// A rule has more than two.
-    pub const STACKED_HIGH: u32 = 14;
     pub const BYTES: u32 = 15;
     pub const FINE_CLOCK: u32 = 16;
     /// A key that is not a source prefix.

@@ -8,6 +8,7 @@
 
 pub mod bans;
 pub mod bucket;
+pub mod charge;
 pub mod classify;
 pub mod counters;
 pub mod decide;
@@ -20,6 +21,7 @@ pub mod packet;
 pub mod parse;
 pub mod plan;
 pub mod ranges;
+pub mod sample;
 pub mod table;
 
 pub use decide::{Decision, Verdict, decide, filter};

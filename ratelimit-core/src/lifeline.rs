@@ -1,7 +1,7 @@
 //! Packets without which a host goes dark, hours after a rule began to refuse them.
 
 use crate::bucket::Clocks;
-use crate::limits::Charge;
+use crate::charge::Charge;
 use crate::machine::Machine;
 use crate::packet::{ICMP, ICMPV6, Packet, UDP};
 use crate::plan::Rule;
@@ -71,12 +71,8 @@ pub fn spares<M: Machine>(machine: &M, rule: &Rule, packet: &Packet) -> bool {
         return false;
     }
     let limit = machine.at(&machine.plan().lifelines, lifeline);
-    let charge = Charge {
-        clocks: Clocks::read(machine, false),
-        length: 0,
-        slot: rule.slot,
-    };
-    let is_spared = charge.shared(machine, limit).is_ok();
+    let charge = Charge::new(machine, rule, packet, Clocks::read(machine, false));
+    let is_spared = charge.pay_shared(limit).is_ok();
     machine.count(rule.slot, |counters| {
         counters.spared += u64::from(is_spared)
     });

@@ -8,6 +8,7 @@ use bytemuck::Pod;
 
 use crate::bans::{BanFilter, BanKey, Sentence};
 use crate::counters::Counters;
+use crate::decide::Decision;
 use crate::packet::{Connection, Packet};
 use crate::plan::Plan;
 use crate::table::Set;
@@ -90,6 +91,9 @@ pub enum Block {
 pub trait Machine {
     type Word: Word;
 
+    /// This build is large enough that the verifier must not walk it for each kind of packet.
+    const IS_LARGE: bool = false;
+
     /// Whether the policy uses a [`feature`](crate::features::feature).
     fn uses<const FEATURE: u32>(&self) -> bool;
 
@@ -109,6 +113,11 @@ pub trait Machine {
     fn nanos(&self) -> u64;
 
     fn connection(&self, packet: &Packet) -> Connection;
+
+    /// Sends the daemon the frame that is being decided. Returns whether that worked.
+    fn send_sample(&self, _decision: Decision, _weight: u32) -> bool {
+        false
+    }
 
     /// Marks a case that few packets meet. Nothing may have been written or counted yet: the
     /// kernel first runs a build of the decision that has no code for these cases, and here it

@@ -8,6 +8,7 @@ use crate::features::Features;
 use crate::key::KeyPlan;
 use crate::lifeline::LIFELINES;
 use crate::ranges::Node;
+use crate::sample::Sampling;
 use crate::table::Region;
 
 pub const MAX_RULES: usize = 256;
@@ -24,6 +25,7 @@ pub struct Plan {
     pub plan_bytes: u64,
     pub list_bytes: u64,
     pub bucket_bytes: u64,
+    pub sampling: Sampling,
 
     pub sources: AddressTable,
     pub destinations: AddressTable,

@@ -60,8 +60,11 @@ impl Tuple {
     }
 }
 
-/// `struct bpf_ct_opts`, in the 12-byte form that every kernel takes.
-#[repr(C)]
+/// The size of the form that every kernel takes.
+const OPTIONS_SIZE: usize = 12;
+
+/// `struct bpf_ct_opts`.
+#[repr(C, align(8))]
 struct ConntrackOptions {
     namespace: i32,
     error: i32,
@@ -129,7 +132,7 @@ fn forwarded(context: &XdpContext, packet: &Packet, has_listener: bool) -> Conne
             inout("r2") tuple => _,
             inout("r3") u64::from(size) => _,
             inout("r4") &raw mut options => _,
-            inout("r5") size_of::<ConntrackOptions>() => _,
+            inout("r5") OPTIONS_SIZE => _,
         );
         if entry == 0 {
             return None;

@@ -12,10 +12,10 @@ use ratelimit_core::machine::Block;
 use ratelimit_core::packet::{Connection, Packet};
 use ratelimit_core::plan::Plan;
 use ratelimit_core::table::{SET_BYTES, Set};
-use ratelimit_core::{Features, Machine, Word};
+use ratelimit_core::{Decision, Features, Machine, Word};
 
 use crate::word::SharedWord;
-use crate::{connection, maps};
+use crate::{connection, maps, sample};
 
 /// `SHAPE` holds the features that this build of the program can have. A `HURRIED` build
 /// leaves rare cases to the complete one.
@@ -23,6 +23,8 @@ pub struct Kernel<'a, const SHAPE: u64, const HURRIED: bool>(pub &'a XdpContext)
 
 impl<const SHAPE: u64, const HURRIED: bool> Machine for Kernel<'_, SHAPE, HURRIED> {
     type Word = SharedWord;
+
+    const IS_LARGE: bool = SHAPE == Features::ALL.0;
 
     #[inline(always)]
     fn uses<const FEATURE: u32>(&self) -> bool {
@@ -107,6 +109,11 @@ impl<const SHAPE: u64, const HURRIED: bool> Machine for Kernel<'_, SHAPE, HURRIE
     #[inline(always)]
     fn connection(&self, packet: &Packet) -> Connection {
         connection::of(self, self.0, packet)
+    }
+
+    #[inline(always)]
+    fn send_sample(&self, decision: Decision, weight: u32) -> bool {
+        sample::send(self, self.0, decision, weight)
     }
 
     #[inline(always)]

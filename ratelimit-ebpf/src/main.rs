@@ -12,6 +12,7 @@ mod connection;
 mod frame;
 mod machine;
 mod maps;
+mod sample;
 mod trace;
 mod word;
 

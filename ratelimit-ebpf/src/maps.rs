@@ -2,7 +2,7 @@
 //! name of its static or its section.
 
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, PerCpuArray};
+use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 use ratelimit_core::bans::{BanKey, Sentence};
 use ratelimit_core::counters::Counters;
 use ratelimit_core::table::Set;
@@ -12,6 +12,9 @@ pub static COUNTERS: PerCpuArray<Counters> = PerCpuArray::with_max_entries(0, 0)
 
 #[map]
 pub static SENTENCES: HashMap<BanKey, Sentence> = HashMap::with_max_entries(0, 0);
+
+#[map]
+pub static SAMPLES: RingBuf = RingBuf::with_byte_size(0, 0);
 
 /// The buckets, when they are too large for [`buckets`].
 #[map]

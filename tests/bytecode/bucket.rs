@@ -7,6 +7,8 @@ use std::time::Duration;
 use ratelimit::config::RuleFile;
 use ratelimit::host::Sandbox;
 use ratelimit::kernel::Loaded;
+use ratelimit_core::charge::Charge;
+use ratelimit_core::packet::Packet;
 use ratelimit_core::{Machine, Verdict};
 
 use crate::rig::driver::{Driver, Sources, Target, pin_to, two_cpus};
@@ -193,21 +195,21 @@ fn a_cpu_whose_clock_reading_is_old_grants_no_new_burst() {
     );
     let sandbox = Sandbox::new(&rig.loaded.policy, "eth0", true);
     let host = sandbox.host(rig.loaded.lists.bytes());
-    let bucket = host.plan().rules[0].limits[0].bucket;
+    let (rule, packet) = (&host.plan().rules[0], Packet::default());
     let (early, late) = (
         clocks_at(Duration::ZERO),
         clocks_at(Duration::from_millis(50)),
     );
     host.clocks.set(late);
-    let spent_by_another_cpu = bucket.now_by(late).owing(bucket.step, 1);
-    assert_eq!(
-        bucket.charge(
-            &host,
-            bucket.now_by(early),
-            spent_by_another_cpu,
-            bucket.step
-        ),
-        None
+    assert!(
+        Charge::new(&host, rule, &packet, late)
+            .pay(&rule.limits[0])
+            .is_ok()
+    );
+    assert!(
+        Charge::new(&host, rule, &packet, early)
+            .pay(&rule.limits[0])
+            .is_err()
     );
 }
 

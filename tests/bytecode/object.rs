@@ -22,7 +22,11 @@ fn the_filter_calls_no_function_and_only_the_expected_helpers() {
         calls.map(|call| call.imm).collect::<BTreeSet<_>>()
     };
     let (look_up, jiffies) = (1, 118);
-    assert_eq!(calls("single"), [look_up, jiffies].into());
+    let for_samples = [5, 131, 132, 188, 189];
+    assert_eq!(
+        calls("single"),
+        [look_up, jiffies].into_iter().chain(for_samples).collect()
+    );
     for name in ["simple", "full", "complete"] {
         assert!(calls(name).contains(&look_up));
     }

@@ -16,7 +16,7 @@ use aya_obj::generated::bpf_insn;
 use ratelimit::config::RuleFile;
 use ratelimit::host::{Host, Memory};
 use ratelimit::kernel::{
-    BanMaps, Clock, Conntrack, CounterMap, Loaded, Program, Shared, Surroundings,
+    BanMaps, Clock, Conntrack, CounterMap, Loaded, Program, SampleRing, Shared, Surroundings,
 };
 use ratelimit::policy::{Compiled, Layout, Target};
 use ratelimit_core::bans::BanFilter;
@@ -49,6 +49,7 @@ pub struct Rig {
     pub layout: Layout,
     pub buckets: Shared,
     pub bans: BanMaps,
+    pub samples: SampleRing,
     counters: CounterMap,
     clock: Shared,
 }
@@ -84,11 +85,13 @@ impl Rig {
             Shared::new("clock", 16).unwrap(),
         );
         let (counters, bans) = (CounterMap::new().unwrap(), BanMaps::new().unwrap());
+        let samples = SampleRing::new().unwrap();
         let around = Surroundings {
             lists: &loaded.lists,
             buckets: &buckets,
             counters: &counters,
             bans: &bans,
+            samples: &samples,
             conntrack: setup.conntrack.then(|| &*CONNTRACK),
             tracer: None,
         };
@@ -106,6 +109,7 @@ impl Rig {
             layout,
             buckets,
             bans,
+            samples,
             counters,
             clock,
         };
@@ -236,8 +240,8 @@ impl Twins {
         );
         let counters = host.counters.take();
         assert_eq!(
-            self.rig.counters(slot),
-            counters[slot as usize],
+            counts(self.rig.counters(slot)),
+            counts(counters[slot as usize]),
             "they count {frame:02x?} differently"
         );
         self.counters.set(counters);
@@ -264,6 +268,15 @@ impl Twins {
         };
         times.iter().map(verdict).collect()
     }
+}
+
+/// Only the kernel takes samples.
+fn counts(mut counters: Counters) -> Counters {
+    counters
+        .tallies
+        .iter_mut()
+        .for_each(|tally| tally.pace = Default::default());
+    counters
 }
 
 pub fn catch_all(limits: &str) -> String {

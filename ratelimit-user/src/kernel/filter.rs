@@ -10,7 +10,7 @@ use super::conntrack::Conntrack;
 use super::interface::{self, Interface, Mode};
 use super::link::{Attachment, Link};
 use super::state::Generation;
-use super::{BanMaps, Clock, Frozen, Pins, Program, State, Surroundings, Tracer};
+use super::{BanMaps, Clock, Frozen, Pins, Program, SampleRing, State, Surroundings, Tracer};
 use crate::config::{Attach, Invalid, RuleFile};
 use crate::policy::{Compiled, Lists, Policy, Target};
 
@@ -46,6 +46,7 @@ pub struct Filter {
     pins: Pins,
     pub state: State,
     pub bans: BanMaps,
+    pub samples: SampleRing,
     links: Vec<Link>,
     /// What each interface runs, to go back to if a later swap fails.
     programs: HashMap<u32, Arc<Program>>,
@@ -63,6 +64,7 @@ impl Filter {
         Ok(Self {
             state: State::open(&pins)?.map_or_else(|| State::create(&pins), Ok)?,
             bans: BanMaps::new()?,
+            samples: SampleRing::new()?,
             links: Link::pinned(&pins)?,
             programs: HashMap::new(),
             failures: HashMap::new(),
@@ -252,6 +254,7 @@ impl Filter {
             buckets: self.state.buckets(&generation.layout),
             counters: &self.state.counters,
             bans: &self.bans,
+            samples: &self.samples,
             conntrack: self.conntrack().ok(),
             tracer: self.tracer.as_ref(),
         };

@@ -17,6 +17,7 @@ pub mod namespace;
 mod object;
 mod pins;
 mod program;
+mod samples;
 mod state;
 pub mod support;
 #[expect(unsafe_code, reason = "it makes system calls")]
@@ -34,5 +35,6 @@ pub use memory::{Atomic, Frozen, Shared, Unspent};
 pub use object::OBJECT;
 pub use pins::Pins;
 pub use program::{Program, Surroundings};
+pub use samples::SampleRing;
 pub use state::{RuleSlot, State};
 pub use tracer::Tracer;

@@ -11,7 +11,7 @@ use ratelimit_core::features::{TRACED_PROGRAM, feature};
 use super::conntrack::Conntrack;
 use super::memory::{Frozen, Shared};
 use super::object::{OBJECT, answer_markers};
-use super::{BanMaps, CounterMap, Tracer, sys};
+use super::{BanMaps, CounterMap, SampleRing, Tracer, sys};
 use crate::policy::Compiled;
 
 /// The name by which `ip link` and `bpftool` show the filter.
@@ -24,6 +24,7 @@ pub struct Surroundings<'a> {
     pub buckets: &'a Shared,
     pub counters: &'a CounterMap,
     pub bans: &'a BanMaps,
+    pub samples: &'a SampleRing,
     pub conntrack: Option<&'a Conntrack>,
     pub tracer: Option<&'a Tracer>,
 }
@@ -59,6 +60,7 @@ impl Program {
             ".data.buckets" | "SETS" => Some(around.buckets.as_fd()),
             ".data.ban_filter" => Some(around.bans.filter.as_fd()),
             "SENTENCES" => Some(around.bans.as_fd()),
+            "SAMPLES" => Some(around.samples.as_fd()),
             "COUNTERS" => Some(around.counters.as_fd()),
             other => around.tracer?.map(other),
         })?;

@@ -44,13 +44,15 @@ pub struct RuleSlot {
     pub name: String,
     pub slot: u32,
     /// What earlier rules had counted there. It stays in the totals.
-    inherited: Words,
+    inherited: Vec<u64>,
 }
 
 impl RuleSlot {
     /// The part of its slot's `counters` that this rule counted.
     pub fn own(&self, counters: Counters) -> Counters {
-        counters.minus(bytemuck::cast(self.inherited))
+        counters.minus(bytemuck::pod_read_unaligned(bytemuck::cast_slice(
+            &self.inherited,
+        )))
     }
 }
 
@@ -186,7 +188,7 @@ impl State {
                 Ok(RuleSlot {
                     name: name.clone(),
                     slot,
-                    inherited: bytemuck::cast(self.counters.read(slot)?),
+                    inherited: bytemuck::cast::<_, Words>(self.counters.read(slot)?).into(),
                 })
             })
             .collect()

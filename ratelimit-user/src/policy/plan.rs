@@ -10,6 +10,7 @@ use ratelimit_core::key::{KeyPlan, kind};
 use ratelimit_core::lifeline::{self, LIFELINES, Lifeline};
 use ratelimit_core::packet::Address;
 use ratelimit_core::plan::{self, Plan};
+use ratelimit_core::sample::Sampling;
 
 use super::image::Image;
 use super::{Layout, LimitId, Policy, Region, matching};
@@ -69,6 +70,7 @@ impl Policy {
 
         plan.features = features;
         plan.seeds = target.seeds;
+        plan.sampling = sampling(target.tick_nanos);
         plan.plan_bytes = image.bytes().len() as u64;
         plan.list_bytes = self.lists.table_bytes;
         plan.bucket_bytes = target.layout.bytes;
@@ -116,8 +118,19 @@ fn compile_rule(rule: &Rule, slot: u32, target: &Target, features: &mut Features
     features.add_if(feature::CLOSED, is_closed);
     features.add_if(feature::FINE_CLOCK, has_fine_clock);
     features.add_if(feature::STACKED, regions.len() > 1);
-    features.add_if(feature::STACKED_HIGH, regions.len() > 2);
     compiled
+}
+
+/// Enough to count a source that sends a fortieth of a flood to within a fifth in two seconds.
+fn sampling(tick_nanos: u64) -> Sampling {
+    const PER_SECOND: u64 = 8000;
+    let period = (40_000_000 / tick_nanos).max(1);
+    let quota = PER_SECOND * period * tick_nanos / 1_000_000_000;
+    Sampling {
+        period,
+        quota,
+        budget: 3 * quota,
+    }
 }
 
 /// Roughly how many senders share one key.
