@@ -4,6 +4,7 @@
 mod bans;
 mod check;
 mod client;
+mod demo;
 mod explain;
 mod policy;
 mod run;
@@ -54,6 +55,8 @@ pub struct Cli {
 enum Command {
     /// Filter interfaces, in the foreground
     Run(run::Run),
+    /// Shed a flood on a private network, and leave nothing behind
+    Demo,
     /// Show what is filtered, passed and dropped
     Status,
     /// Say what would happen to a source's packet now, and why
@@ -159,6 +162,7 @@ pub fn main() -> ExitCode {
 fn dispatch(command: Command, context: &Context) -> Result<()> {
     match command {
         Command::Run(arguments) => run::run(context, arguments),
+        Command::Demo => demo::demo(context),
         Command::Status => status::status(context),
         Command::Explain(question) => explain::explain(context, &question),
         Command::Check(arguments) => check::check(context, arguments),

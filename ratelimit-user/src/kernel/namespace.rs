@@ -8,6 +8,8 @@ use std::process::{self, Command};
 use std::sync::Arc;
 use std::{io, panic, thread};
 
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use rustix::process::{Signal, set_parent_process_death_signal};
 use rustix::thread::{UnshareFlags, move_into_link_name_space, unshare_unsafe};
 
 /// A network namespace. Clones are handles to the same one.
@@ -53,6 +55,34 @@ impl Namespace {
     fn move_in(&self) -> io::Result<()> {
         Ok(move_into_link_name_space(self.0.as_fd(), None)?)
     }
+}
+
+/// Gives this thread and its future children an empty `/run` and BPF file system of their own.
+/// Sockets and pins made there vanish with the last of them.
+#[expect(unsafe_code)]
+pub fn use_private_mounts() -> io::Result<()> {
+    // SAFETY: only unsharing the table of file descriptors is unsafe.
+    unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?;
+    // systemd shares mounts, so ours would otherwise cover the host's too.
+    mount_change(
+        "/",
+        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+    )?;
+    mount("tmpfs", "/run", "tmpfs", MountFlags::empty(), c"mode=0700")?;
+    Ok(mount(
+        "bpf",
+        "/sys/fs/bpf",
+        "bpf",
+        MountFlags::empty(),
+        c"mode=0700",
+    )?)
+}
+
+/// Has the kernel kill the child when the thread that spawns it ends.
+#[expect(unsafe_code)]
+pub fn end_with_parent(command: &mut Command) -> &mut Command {
+    // SAFETY: the hook is one system call, which neither allocates nor locks.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) }
 }
 
 /// A thread's namespace is its own, so the caller's never changes.
