@@ -2,7 +2,10 @@
 
 mod bytecode;
 mod check;
+mod demo;
+mod errors;
 mod flood;
 mod interfaces;
 mod rig;
 mod support;
+mod traffic;

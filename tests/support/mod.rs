@@ -1,9 +1,15 @@
 //! What the integration tests share.
 
+mod instance;
+pub mod tun;
+
 use std::thread;
 use std::time::{Duration, Instant};
 
+use ratelimit::kernel::interface::{self, AttachedProgram};
 use ratelimit::lab::{self, Link, Namespace, Network};
+
+pub use instance::{BINARY, Daemon, Instance, Outcome};
 
 /// Long enough for a busy machine under emulation. Only a failing test waits it out.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -21,6 +27,11 @@ pub fn run(host: &Namespace, line: &str) -> String {
     lab::run(host, line).unwrap()
 }
 
+/// What the kernel itself says is attached to an interface.
+pub fn xdp_on(host: &Namespace, name: &str) -> Option<AttachedProgram> {
+    host.enter(|| interface::find(name)).unwrap().unwrap().xdp
+}
+
 #[track_caller]
 pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
     let deadline = Instant::now() + PATIENCE;
@@ -28,4 +39,9 @@ pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         thread::sleep(Duration::from_millis(20));
     }
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, expected: &str) {
+    assert!(text.contains(expected), "expected {expected:?} in:\n{text}");
 }

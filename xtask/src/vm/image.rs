@@ -9,13 +9,7 @@ use super::{Kernel, Tests};
 use crate::process::{Run, command, root};
 
 /// The programs that `init` and the tests call. BusyBox supplies the shell and the small tools.
-const PROGRAMS: [&str; 5] = [
-    "/bin/ip",
-    "/sbin/ethtool",
-    "/sbin/insmod",
-    "/usr/sbin/nft",
-    "/usr/bin/setpriv",
-];
+const PROGRAMS: [&str; 4] = ["/bin/ip", "/sbin/ethtool", "/sbin/insmod", "/usr/sbin/nft"];
 
 const MODULES: [&str; 11] = [
     "8021q",
