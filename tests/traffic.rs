@@ -231,4 +231,8 @@ fn debug_traces_each_decision() {
         assert_contains(&traces()[0], "pass");
         assert_contains(&traces()[1], "drop");
     }
+    assert!(
+        !daemon.log().contains("relocating"),
+        "aya's own debug lines are shown"
+    );
 }

@@ -8,6 +8,8 @@ use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use reqwest::Method;
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use super::client::NotRunning;
 use super::{Context, DEFAULT_RULE_FILE, Force};
@@ -74,16 +76,23 @@ pub fn run(context: &Context, arguments: Run) -> Result<()> {
             (RuleFile::read(&path, None)?, Origin::File, String::new())
         }
     };
+    let level = if arguments.debug {
+        LevelFilter::DEBUG
+    } else {
+        LevelFilter::INFO
+    };
+    // At the debug level, aya's thousands of lines on loading would bury the decisions.
+    let only_ours = Targets::new()
+        .with_default(LevelFilter::INFO)
+        .with_target("ratelimit", level);
     tracing_subscriber::fmt()
-        .with_max_level(if arguments.debug {
-            LevelFilter::DEBUG
-        } else {
-            LevelFilter::INFO
-        })
+        .with_max_level(level)
         .with_target(false)
         .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
         .with_writer(io::stderr)
         .log_internal_errors(false)
+        .finish()
+        .with(only_ours)
         .init();
     let options = Options {
         instance: context.instance.clone(),
