@@ -36,6 +36,8 @@ pub struct Config {
     pub attach: Attach,
     pub watch: Watch,
     pub on_exit: OnExit,
+    pub mode: Mode,
+    pub overload: Option<Overload>,
     pub allow: Vec<Located<IpNet>>,
     pub deny: Vec<Located<IpNet>>,
     /// Paths here and in rules are already joined to the rule file's folder.
@@ -72,6 +74,12 @@ pub struct Rule {
     pub name: Located<String>,
     pub matches: Matches,
     pub limits: Vec<Limit>,
+    pub mode: Mode,
+    pub action: Action,
+    /// The most open TCP connections that one source may hold.
+    pub connections: Option<Located<u32>>,
+    pub ban: Option<Located<AutoBan>>,
+    pub yield_to: Option<Located<YieldTo>>,
 }
 
 /// What a packet must be for a rule to apply. An empty list asks nothing.
@@ -94,6 +102,8 @@ pub struct Matches {
     pub interfaces: Vec<String>,
     /// The outermost tag. An untagged frame counts as VLAN 0.
     pub vlans: Vec<Located<RangeInclusive<u16>>>,
+    /// Only this stable share of sources matches.
+    pub rollout: Option<Share>,
 }
 
 /// Matches a TCP flags byte when `flags & mask == set`.
@@ -127,6 +137,10 @@ pub struct Limit {
     pub burst: Located<u64>,
     pub key: Key,
     pub track: u32,
+    pub algorithm: Algorithm,
+    /// With this, `burst` is how early a packet may come.
+    pub warm_up: Option<Located<Duration>>,
+    pub max_delay: Option<Located<Duration>>,
 }
 
 /// `amount` of `unit` every `period`. An amount of 0 refuses everything.
@@ -180,4 +194,66 @@ pub enum Per {
     Destination,
     SourcePort,
     All,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Algorithm {
+    #[default]
+    TokenBucket,
+    LeakyBucket,
+    FixedWindow,
+    SlidingWindow,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Mode {
+    #[default]
+    Enforce,
+    Shadow,
+}
+
+/// What becomes of a packet that a rule refuses.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Action {
+    #[default]
+    Drop,
+    Mark {
+        dscp: u8,
+    },
+}
+
+/// A part of a whole, in hundredths of a percent.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub struct Share(pub u16);
+
+impl Share {
+    pub const WHOLE: Self = Self(10_000);
+}
+
+/// Shuts out a source that a `per = "source"` limit refuses `after` times `within` a time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct AutoBan {
+    pub after: u32,
+    pub within: Duration,
+    /// The key `for`.
+    pub duration: Duration,
+    /// No less than `duration`.
+    pub max: Duration,
+    pub everywhere: bool,
+}
+
+/// A rule's limits bite only while another rule passes more than `above`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct YieldTo {
+    /// The name of another rule.
+    pub rule: String,
+    pub above: Rate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Overload {
+    pub cpu_above: Share,
+    /// The least share of their rates that shared limits keep. It is at least 1%.
+    pub floor: Share,
 }

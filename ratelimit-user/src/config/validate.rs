@@ -51,6 +51,8 @@ pub fn config(table: FileTable, folder: &Path) -> Result<Config, Mistake> {
         attach: one(table.attach).unwrap_or_default(),
         watch: one(table.watch).unwrap_or_default(),
         on_exit: one(table.on_exit).unwrap_or_default(),
+        mode: Default::default(),
+        overload: None,
         allow: many(table.allow),
         deny: many(table.deny),
         allow_files: joined(many(table.allow_files), folder),
@@ -82,12 +84,18 @@ fn rule(table: RuleTable, folder: &Path) -> Result<Rule, Mistake> {
         established: agreed(table.established)?,
         interfaces: values(table.interface, |name| name.0)?,
         vlans: vlans.map(|it| it.map(|ids| ids.0)).collect(),
+        rollout: None,
     };
     let limits = table.limits.into_iter().map(|table| limit(table.value));
     Ok(Rule {
         name: table.name.0.map(|name| name.0),
         matches,
         limits: limits.collect::<Result<_, _>>()?,
+        mode: Default::default(),
+        action: Default::default(),
+        connections: None,
+        ban: None,
+        yield_to: None,
     })
 }
 
@@ -158,6 +166,9 @@ fn limit(table: LimitTable) -> Result<Limit, Mistake> {
     };
     let track = one(table.track).map_or(DEFAULT_TRACK, |keys| keys.0);
     Ok(Limit {
+        algorithm: Default::default(),
+        warm_up: None,
+        max_delay: None,
         rate,
         burst,
         key,
