@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::{Context, DEFAULT_RULE_FILE};
 use crate::config::list::Role;
-use crate::config::{self, RuleFile, lint, printable};
+use crate::config::{self, Mode, RuleFile, lint, printable};
 use crate::observe::text::count;
 use crate::policy::{Lists, Policy};
 
@@ -31,6 +31,10 @@ pub struct Check {
 struct Summary {
     file: String,
     interfaces: Vec<String>,
+    /// Whether the whole file is in shadow mode.
+    shadow: bool,
+    /// What `[overload]` does.
+    overload: Option<String>,
     /// How many entries the keys `allow` and `deny` have.
     allow: usize,
     deny: usize,
@@ -89,6 +93,8 @@ impl Summary {
         Self {
             file: file.path.display().to_string(),
             interfaces: policy.interfaces().map(String::from).collect(),
+            shadow: file.config.mode == Mode::Shadow,
+            overload: file.config.overload.as_ref().map(|it| it.value.to_string()),
             allow: file.config.allow.len(),
             deny: file.config.deny.len(),
             lists: lists.collect(),
@@ -118,6 +124,9 @@ impl Summary {
 impl Display for Summary {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         writeln!(f, "Interfaces: {}", self.interfaces.join(", "))?;
+        if self.shadow {
+            writeln!(f, "Mode: shadow, so nothing is dropped")?;
+        }
         for (label, places) in [
             ("Allowed", self.places(Role::Allow, self.allow)),
             ("Denied", self.places(Role::Deny, self.deny)),
@@ -138,6 +147,9 @@ impl Display for Summary {
                 "  {} (line {}) {}",
                 rule.name, rule.line, rule.description
             )?;
+        }
+        if let Some(overload) = &self.overload {
+            writeln!(f, "Overload: {overload}")?;
         }
         writeln!(f, "Memory: {}", ByteSize(self.memory_bytes))?;
         write!(f, "{} is valid", printable(&self.file))?;

@@ -4,8 +4,9 @@ use std::fmt::{self, Display, Formatter};
 use std::ops::RangeInclusive;
 
 use super::names::{ICMP_TYPES, ICMP_V4, ICMP_V6, TCP_FLAGS, name_of};
+use super::{Action, Algorithm, AutoBan, Mode, Overload, YieldTo};
 use super::{Established, IcmpType, Key, Limit, Matches, Per, Rule, TcpFlags, Unit};
-use super::{format_amount, format_prefix, printable, protocol_name};
+use super::{format_amount, format_duration, format_prefix, printable, protocol_name};
 
 /// How many values of one key are spelled out.
 const SHOWN: usize = 6;
@@ -13,14 +14,77 @@ const SHOWN: usize = 6;
 /// What the rule does, as in `limits tcp packets to port 22: 10/min per source, burst 5`.
 impl Display for Rule {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        if self.limits.is_empty() {
-            write!(f, "passes {}", self.matches)
-        } else if self.limits.iter().any(|limit| limit.rate.value.amount == 0) {
-            write!(f, "drops {}", self.matches)
-        } else {
-            let limits: Vec<_> = self.limits.iter().map(Limit::to_string).collect();
-            write!(f, "limits {}: {}", self.matches, limits.join("; "))
+        if self.mode == Mode::Shadow {
+            f.write_str("in shadow mode, ")?;
         }
+        let mut bounds: Vec<_> = self.limits.iter().map(Limit::to_string).collect();
+        let connections = self.connections.as_ref().map(|most| most.value);
+        bounds.extend(connections.map(|most| format!("open connections per source: {most}")));
+        let refuses_all = self.limits.iter().any(|limit| limit.rate.value.amount == 0);
+        let matches = &self.matches;
+        match self.action {
+            _ if bounds.is_empty() => write!(f, "passes {matches}")?,
+            Action::Drop if refuses_all => write!(f, "drops {matches}")?,
+            Action::Drop => write!(f, "limits {matches}: {}", bounds.join("; "))?,
+            Action::Mark { dscp } if refuses_all => write!(f, "marks {matches} with DSCP {dscp}")?,
+            Action::Mark { dscp } => write!(
+                f,
+                "marks {matches} with DSCP {dscp} beyond: {}",
+                bounds.join("; ")
+            )?,
+        }
+        if let Some(yield_to) = &self.yield_to {
+            write!(f, "; {}", yield_to.value)?;
+        }
+        if let Some(ban) = &self.ban {
+            write!(f, "; {}", ban.value)?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for YieldTo {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let Self { rule, above } = self;
+        write!(f, "only while rule {rule} passes more than {above}")
+    }
+}
+
+/// As in `after 20 refusals in 1min, bans the source from this rule for 10min, doubling up to 1d`.
+impl Display for AutoBan {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        match self.after {
+            1 => write!(f, "at the first refusal")?,
+            after => write!(
+                f,
+                "after {after} refusals in {}",
+                format_duration(self.within)
+            )?,
+        }
+        let reach = if self.everywhere {
+            "everywhere"
+        } else {
+            "from this rule"
+        };
+        write!(
+            f,
+            ", bans the source {reach} for {}",
+            format_duration(self.duration)
+        )?;
+        if self.max > self.duration {
+            write!(f, ", doubling up to {}", format_duration(self.max))?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for Overload {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let Self { cpu_above, floor } = self;
+        write!(
+            f,
+            "above {cpu_above} CPU use, limits in total tighten, at most to {floor} of their rates"
+        )
     }
 }
 
@@ -61,6 +125,7 @@ impl Display for Matches {
             any_of("to port ", self.ports.iter().map(range)),
             any_of("on ", &self.interfaces),
             any_of("in VLAN ", self.vlans.iter().map(|ids| range(&ids.value))),
+            (self.rollout).map(|share| format!("for {share} of sources")),
         ];
         let phrases: Vec<_> = phrases.into_iter().flatten().collect();
         f.write_str(&printable(&phrases.join(" ")))
@@ -112,8 +177,31 @@ impl Display for Limit {
         if rate.amount == 0 {
             return write!(f, "{rate} (refuses everything)");
         }
-        let burst = format_amount(self.burst.value, rate.unit);
-        write!(f, "{rate} {}, burst {burst}", self.key)
+        write!(f, "{rate} {}, ", self.key)?;
+        match self.algorithm {
+            Algorithm::TokenBucket => {
+                write!(f, "burst {}", format_amount(self.burst.value, rate.unit))?
+            }
+            algorithm => write!(f, "{algorithm}")?,
+        }
+        if let Some(time) = &self.warm_up {
+            write!(f, ", warming up over {}", format_duration(time.value))?;
+        }
+        if let Some(time) = &self.max_delay {
+            write!(f, ", holding packets up to {}", format_duration(time.value))?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for Algorithm {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Algorithm::TokenBucket => "token bucket",
+            Algorithm::LeakyBucket => "leaky bucket",
+            Algorithm::FixedWindow => "fixed window",
+            Algorithm::SlidingWindow => "sliding window",
+        })
     }
 }
 

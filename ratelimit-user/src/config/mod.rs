@@ -28,8 +28,8 @@ pub use report::{BadValue, Invalid, printable};
 pub use save::save;
 pub use syntax::schema;
 pub use units::{format_amount, format_duration, parse_burst, parse_duration};
-pub use validate::{MAX_INTERFACES, MAX_LIMITS, MAX_RULES};
-pub use values::{DEFAULT_TRACK, MAX_NAME_CHARS, MAX_TRACK};
+pub use validate::{MAX_DELAY, MAX_INTERFACES, MAX_LIMITS, MAX_RULES, MAX_YIELDING};
+pub use values::{DEFAULT_TRACK, MAX_CONNECTIONS, MAX_NAME_CHARS, MAX_TRACK};
 
 #[cfg(test)]
 mod tests;

@@ -37,7 +37,7 @@ pub struct Config {
     pub watch: Watch,
     pub on_exit: OnExit,
     pub mode: Mode,
-    pub overload: Option<Overload>,
+    pub overload: Option<Located<Overload>>,
     pub allow: Vec<Located<IpNet>>,
     pub deny: Vec<Located<IpNet>>,
     /// Paths here and in rules are already joined to the rule file's folder.
@@ -102,8 +102,15 @@ pub struct Matches {
     pub interfaces: Vec<String>,
     /// The outermost tag. An untagged frame counts as VLAN 0.
     pub vlans: Vec<Located<RangeInclusive<u16>>>,
-    /// Only this stable share of sources matches.
+    /// Only this stable share of sources matches. It is less than the whole.
     pub rollout: Option<Share>,
+}
+
+impl Matches {
+    /// Whether only packets of an open connection match.
+    pub fn needs_connection(&self) -> bool {
+        self.established.is_some_and(|it| it != Established::No)
+    }
 }
 
 /// Matches a TCP flags byte when `flags & mask == set`.
@@ -133,7 +140,7 @@ pub enum Established {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limit {
     pub rate: Located<Rate>,
-    /// In the rate's unit. When the file gives none, it has the rate's amount and span.
+    /// In the rate's unit. When the file gives none, it has the default and the rate's span.
     pub burst: Located<u64>,
     pub key: Key,
     pub track: u32,

@@ -12,9 +12,10 @@ use serde::Deserialize;
 
 use super::field::{BEFORE_HELP, Many, One};
 use super::report::{line_at, quote, suggest};
-use super::values::{Algorithm, Burst, Interface, Name, Number, Numbers, Protocol, Track};
+use super::values::{ActionName, Connections, Dscp, Percent, Period};
+use super::values::{Burst, Interface, Name, Number, Numbers, Protocol, Track};
+use super::{Algorithm, MAX_LIMITS, MAX_RULES, Mode};
 use super::{Attach, Established, IcmpType, Located, OnExit, Per, Rate, TcpFlags, Watch};
-use super::{MAX_LIMITS, MAX_RULES};
 
 /// Which packets ratelimit passes, limits and drops.
 #[derive(Deserialize, JsonSchema)]
@@ -29,6 +30,10 @@ pub struct FileTable {
     pub watch: Option<One<Watch>>,
     /// Whether filtering ends with the daemon ("detach", the default) or goes on ("keep").
     pub on_exit: Option<One<OnExit>>,
+    /// "enforce" (default), or "shadow", which counts what would be dropped and drops nothing.
+    pub mode: Option<One<Mode>>,
+    /// Tightens every limit with per = "all" while the host's CPU is saturated.
+    pub overload: Option<Located<OverloadTable>>,
     /// Sources that are never limited, denied or banned.
     pub allow: Option<Many<IpNet>>,
     /// Sources whose packets are dropped.
@@ -76,10 +81,24 @@ pub struct RuleTable {
     pub interface: Option<Many<Interface>>,
     /// The outermost VLAN tag, or a range. An untagged frame counts as 0.
     pub vlan: Option<Many<Numbers<4095>>>,
+    /// The rule matches only this stable share of sources. The others go on to the next rule.
+    pub rollout: Option<One<Percent<0, 100>>>,
     /// Every limit must admit a packet. With none, the rule passes what it matches.
     #[serde(default)]
     #[schemars(length(max = MAX_LIMITS))]
     pub limits: Vec<Located<LimitTable>>,
+    /// The most open TCP connections that one source may hold. Further SYNs are refused.
+    pub connections: Option<One<Connections>>,
+    /// What becomes of a refused packet: "drop" (default), or "mark", which passes it with `dscp`.
+    pub action: Option<One<ActionName>>,
+    /// The DSCP that action = "mark" writes into refused packets.
+    pub dscp: Option<One<Dscp>>,
+    /// Shuts out a source that a per-source limit keeps refusing.
+    pub ban: Option<Located<BanTable>>,
+    /// The limits apply only while another rule is busy.
+    pub yield_to: Option<Located<YieldTable>>,
+    /// "enforce" (default), or "shadow", which only counts, and lets later rules decide.
+    pub mode: Option<One<Mode>>,
 }
 
 /// A budget that refills at a steady rate.
@@ -92,7 +111,7 @@ pub struct RuleTable {
 pub struct LimitTable {
     /// Packets ("1000/s", "10/min") or size ("10Mbit/s", "5MB/s"). "0/s" refuses everything.
     pub rate: One<Rate>,
-    /// How much may pass at once: a count or a size, like the rate. Default: the rate's amount.
+    /// How much may pass at once: a count or a size, like the rate. For token buckets only.
     pub burst: Option<One<Burst>>,
     /// Which packets share one budget. Default: "source".
     pub per: Option<One<Per>>,
@@ -102,9 +121,58 @@ pub struct LimitTable {
     pub prefix6: Option<One<Number<0, 128>>>,
     /// How many budgets can be in use at once. Default: 65536.
     pub track: Option<One<Track>>,
-    /// How the budget is kept.
-    #[expect(dead_code, reason = "it has one value, which parsing checks")]
+    /// How the budget is kept. Default: "token-bucket".
     pub algorithm: Option<One<Algorithm>>,
+    /// A cold token bucket starts at a third of the rate, and reaches it after this long.
+    pub warm_up: Option<One<Period>>,
+    /// Holds an early packet for up to this long, at most 10s, instead of refusing it.
+    pub max_delay: Option<One<Period>>,
+}
+
+/// When a source is banned, and for how long.
+#[derive(Deserialize, JsonSchema)]
+#[serde(
+    deny_unknown_fields,
+    expecting = r#"a table such as { after = 20, for = "10min" }, or {} for the defaults"#
+)]
+#[schemars(rename = "ban")]
+pub struct BanTable {
+    /// How many refusals start a ban. Default: 20.
+    pub after: Option<One<Number<1, 1_000_000>>>,
+    /// The time in which those refusals must fall. Default: "1min".
+    pub within: Option<One<Period>>,
+    /// How long a first ban lasts. A relapse doubles it. Default: "10min".
+    #[serde(rename = "for")]
+    pub duration: Option<One<Period>>,
+    /// The longest ban. Default: "1d", or `for` if that is longer.
+    pub max: Option<One<Period>>,
+    /// true drops every packet of a banned source, and not only those of this rule.
+    pub everywhere: Option<One<bool>>,
+}
+
+/// The rule that comes first when both are busy.
+#[derive(Deserialize, JsonSchema)]
+#[serde(
+    deny_unknown_fields,
+    expecting = r#"a table such as { rule = "writes", above = "1000/s" }"#
+)]
+#[schemars(rename = "yield_to")]
+pub struct YieldTable {
+    /// The name of another, enforcing rule.
+    pub rule: One<Name>,
+    /// That rule is busy while it passes more than this rate.
+    pub above: One<Rate>,
+}
+
+/// When shared limits tighten, and how far.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "an [overload] table")]
+#[schemars(rename = "overload")]
+pub struct OverloadTable {
+    /// The CPU use above which they tighten. Default: "85%".
+    pub cpu_above: Option<One<Percent<1, 99>>>,
+    /// The least share of their rates that they keep. Default: "20%".
+    pub floor: Option<One<Percent<1, 99>>>,
 }
 
 /// What is wrong at one place in the text.
@@ -162,6 +230,10 @@ fn reword(message: &str) -> (String, String) {
         ),
         "missing field `name`" => ("this rule has no `name`", r#"add one, such as: name = "web""#),
         "missing field `rate`" => ("this limit has no `rate`", r#"add one, such as: rate = "100/s""#),
+        "missing field `rule`" | "missing field `above`" => (
+            "`yield_to` needs both `rule` and `above`",
+            r#"write it like: yield_to = { rule = "writes", above = "1000/s" }"#,
+        ),
         "duplicate key" => (message, r#"give a key once, with a list for several values: [1, 2]"#),
         _ if message.ends_with("expected a sequence") => (
             "expected a list of tables",
@@ -192,6 +264,10 @@ fn home_of(key: &str) -> Option<&'static str> {
         Some("it belongs directly under a [[rule]] line")
     } else if has_key::<FileTable>(key) {
         Some("it belongs at the top of the file, above the first [[rule]]")
+    } else if has_key::<BanTable>(key) {
+        Some(r#"it belongs inside the ban of a [[rule]]: ban = { after = 20, for = "10min" }"#)
+    } else if has_key::<OverloadTable>(key) {
+        Some("it belongs directly under an [overload] line")
     } else {
         None
     }

@@ -1,10 +1,10 @@
-//! Rates, amounts and durations as people write them. Nothing is rounded.
+//! Rates, amounts, shares and durations as people write them. Nothing is rounded.
 
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::{BadValue, Rate, Unit};
+use super::{BadValue, Rate, Share, Unit};
 
 const RATE_HELP: &str = r#"write a rate like "1000/s", "5k/s", "10/min", "10Mbit/s" or "5MB/s""#;
 const AMOUNT_HELP: &str =
@@ -201,6 +201,24 @@ pub fn format_duration(duration: Duration) -> String {
         }
     }
     if text.is_empty() { "0s".into() } else { text }
+}
+
+impl FromStr for Share {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let percent = Decimal::split(text).filter(|(_, sign)| *sign == "%");
+        let hundredths = percent.and_then(|(percent, _)| percent.times(100)?.try_into().ok());
+        let share = hundredths.map(Share).filter(|&share| share <= Share::WHOLE);
+        let help = r#"write a percentage up to 100, with at most two decimals: "10%", "0.25%""#;
+        share.ok_or_else(|| BadValue::new(text, "is not a share", help))
+    }
+}
+
+impl fmt::Display for Share {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}%", f64::from(self.0) / 100.0)
+    }
 }
 
 /// The number `digits / scale`.

@@ -2,16 +2,19 @@
 
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use ipnet::IpNet;
 use schemars::{Schema, json_schema};
 
 use super::field::Value;
 use super::names::{self, ICMP_TYPES, PROTOCOLS, TCP_FLAGS, look_up};
+use super::{Algorithm, Mode, Share};
 use super::{Attach, BadValue, Established, IcmpType, OnExit, Per, Rate, TcpFlags, Watch};
 
 pub const MAX_NAME_CHARS: usize = 128;
 pub const MAX_TRACK: u32 = 1 << 24;
+pub const MAX_CONNECTIONS: u32 = 1_000_000;
 pub const DEFAULT_TRACK: u32 = 1 << 16;
 
 /// Implements [`Value`] with a parsing function and a schema.
@@ -40,11 +43,19 @@ macro_rules! words {
     };
 }
 
-#[derive(Clone, Copy)]
-pub struct Algorithm;
+/// An action without its arguments, which are keys of their own.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ActionName {
+    Drop,
+    Mark,
+}
 
 words!(bool, "a yes or no", true => true, false => false);
-words!(Algorithm, "an algorithm", "token-bucket" => Algorithm);
+words!(Algorithm, "an algorithm",
+    "token-bucket" => Algorithm::TokenBucket, "leaky-bucket" => Algorithm::LeakyBucket,
+    "fixed-window" => Algorithm::FixedWindow, "sliding-window" => Algorithm::SlidingWindow);
+words!(ActionName, "an action", "drop" => ActionName::Drop, "mark" => ActionName::Mark);
+words!(Mode, "a mode", "enforce" => Mode::Enforce, "shadow" => Mode::Shadow);
 words!(Attach, "an attach mode",
     "auto" => Attach::Auto, "native" => Attach::Native, "generic" => Attach::Generic);
 words!(Watch, "something to watch",
@@ -61,6 +72,9 @@ pub struct Protocol(pub Vec<u8>);
 
 /// Kept as text until the rate's unit is known.
 pub struct Burst(pub String);
+
+/// A duration that is not zero.
+pub struct Period(pub Duration);
 
 pub struct Name(pub String);
 
@@ -79,6 +93,9 @@ value!(Rate, str::parse, {
 value!(Burst, |text: &str| Ok(Burst(text.to_owned())), {
     "type": ["integer", "string"], "minimum": 1, "examples": [200, "64KiB"]
 });
+value!(Period, parse_period, {
+    "type": ["string", "integer"], "minimum": 1, "examples": ["500ms", "90s", "10min", "1d"]
+});
 value!(IpNet, super::parse_prefix, { "type": "string", "pattern": "^[0-9A-Fa-f:.]+(/[0-9]+)?$" });
 value!(PathBuf, parse_path, { "type": "string", "minLength": 1 });
 value!(Name, parse_name, { "type": "string", "minLength": 1, "maxLength": MAX_NAME_CHARS });
@@ -86,6 +103,17 @@ value!(Interface, parse_interface, { "type": "string", "pattern": "^[^/:\\s]{1,1
 
 fn words_of<T>(table: &[(&'static str, T)]) -> Vec<&'static str> {
     table.iter().map(|(word, _)| *word).collect()
+}
+
+fn parse_period(text: &str) -> Result<Period, BadValue> {
+    match super::parse_duration(text)? {
+        Duration::ZERO => Err(BadValue::new(
+            text,
+            "is no time at all",
+            "use a longer time, or remove the key",
+        )),
+        duration => Ok(Period(duration)),
+    }
 }
 
 fn parse_path(text: &str) -> Result<PathBuf, BadValue> {
@@ -123,6 +151,8 @@ fn parse_interface(text: &str) -> Result<Interface, BadValue> {
 pub struct Number<const MIN: u32, const MAX: u32>(pub u32);
 
 pub type Track = Number<1, MAX_TRACK>;
+pub type Connections = Number<1, MAX_CONNECTIONS>;
+pub type Dscp = Number<0, 63>;
 
 impl<const MIN: u32, const MAX: u32> Value for Number<MIN, MAX> {
     fn parse(text: &str) -> Result<Self, BadValue> {
@@ -138,6 +168,26 @@ impl<const MIN: u32, const MAX: u32> Value for Number<MIN, MAX> {
 
     fn schema() -> Schema {
         json_schema!({ "type": "integer", "minimum": MIN, "maximum": MAX })
+    }
+}
+
+/// A share from `MIN` to `MAX` percent.
+pub struct Percent<const MIN: u16, const MAX: u16>(pub Share);
+
+impl<const MIN: u16, const MAX: u16> Value for Percent<MIN, MAX> {
+    fn parse(text: &str) -> Result<Self, BadValue> {
+        match text.parse() {
+            Ok(Share(share)) if !(MIN * 100..=MAX * 100).contains(&share) => Err(BadValue::new(
+                text,
+                "is out of range",
+                format!("use {MIN}% to {MAX}%"),
+            )),
+            share => share.map(Self),
+        }
+    }
+
+    fn schema() -> Schema {
+        json_schema!({ "type": "string", "pattern": "^[0-9.]+ *%$", "examples": ["10%", "2.5%"] })
     }
 }
 

@@ -49,8 +49,8 @@ pub fn add(
     })
 }
 
-/// Applies settings such as `port=53,853` and `rate=100/s`; `KEY=` removes the key, and `rate=`
-/// its limit. Limit keys go to limit number `limit`, counted from 1, or else to the first. One
+/// Applies settings such as `port=53,853`, `ban.for=1h` and `rate=100/s`; `KEY=` removes the key,
+/// and `rate=` its limit. Limit keys go to limit number `limit`, counted from 1, or else to the first. One
 /// past the last adds a limit.
 pub fn set(
     text: &str,

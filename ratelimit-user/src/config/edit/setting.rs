@@ -5,7 +5,7 @@ use toml_edit::{Array, InlineTable, Item, Table, TableLike, Value};
 use super::raw;
 use crate::config::Invalid;
 use crate::config::report::{quote, suggest};
-use crate::config::syntax::{LimitTable, RuleTable, keys, literal};
+use crate::config::syntax::{BanTable, LimitTable, RuleTable, YieldTable, keys, literal};
 
 pub fn apply(
     rule: &mut Table,
@@ -13,6 +13,7 @@ pub fn apply(
     limit: Option<usize>,
 ) -> Result<(), Invalid> {
     let (rule_keys, limit_keys) = (keys::<RuleTable>(), keys::<LimitTable>());
+    let inner_keys = inner_keys();
     let mut seen = Vec::new();
     let mut of_limit = Vec::new();
     for setting in settings {
@@ -29,8 +30,11 @@ pub fn apply(
             of_limit.push((key, value));
         } else if rule_keys.iter().any(|known| known == key) {
             put(rule, key, rule_value(key, value));
+        } else if inner_keys.iter().any(|known| known == key) {
+            put_inner(rule, key, value);
         } else {
-            let known = rule_keys.iter().chain(&limit_keys).map(String::as_str);
+            let known = rule_keys.iter().chain(&limit_keys).chain(&inner_keys);
+            let known = known.map(String::as_str);
             return refuse(&format!("has an unknown key; {}", suggest(key, known)));
         }
     }
@@ -41,6 +45,40 @@ pub fn apply(
         )),
         _ => apply_to_limit(rule, &of_limit, limit.unwrap_or(1)),
     }
+}
+
+/// The keys of the tables inside a rule, such as `ban.after`.
+fn inner_keys() -> Vec<String> {
+    let tables = [
+        ("ban", keys::<BanTable>()),
+        ("yield_to", keys::<YieldTable>()),
+    ];
+    let dotted = |(table, keys): (&'static str, Vec<String>)| {
+        keys.into_iter().map(move |key| format!("{table}.{key}"))
+    };
+    tables.into_iter().flat_map(dotted).collect()
+}
+
+/// Sets one of [`inner_keys`], and adds its table if need be.
+fn put_inner(rule: &mut Table, dotted: &str, text: &str) {
+    let (outer, key) = dotted.split_once('.').expect("an inner key");
+    if !rule.get(outer).is_some_and(Item::is_table_like) {
+        if text.is_empty() {
+            return;
+        }
+        put(rule, outer, InlineTable::new().into());
+    }
+    let value = if key == "rule" {
+        text.into()
+    } else {
+        literal(text)
+    };
+    put(
+        rule[outer].as_table_like_mut().expect("just made"),
+        key,
+        value,
+    );
+    tidy(&mut rule[outer]);
 }
 
 fn apply_to_limit(
@@ -84,12 +122,17 @@ fn apply_to_limit(
             literal(value),
         );
     }
-    if let Some(inline) = limit.as_inline_table_mut()
+    tidy(limit);
+    Ok(())
+}
+
+/// Evens out the spaces in a table that is written on one line.
+fn tidy(table: &mut Item) {
+    if let Some(inline) = table.as_inline_table_mut()
         && !inline.iter().any(|(key, _)| starts_line(inline, key))
     {
         inline.fmt();
     }
-    Ok(())
 }
 
 /// Adds an empty limit, on a line of its own if the last one has its own.
@@ -136,10 +179,12 @@ fn starts_line(table: &InlineTable, key: &str) -> bool {
     raw(table.key(key).and_then(|key| key.leaf_decor().prefix())).contains('\n')
 }
 
-/// A name is text whatever it looks like. In any other key of a rule, commas make a list.
+/// A name is text whatever it looks like. In any other key of a rule, braces make a table and
+/// commas a list.
 fn rule_value(key: &str, text: &str) -> Value {
     match key {
         "name" => text.into(),
+        _ if text.starts_with('{') => text.parse().unwrap_or_else(|_| text.into()),
         _ if text.contains(',') => text.split(',').map(|part| literal(part.trim())).collect(),
         _ => literal(text),
     }

@@ -1,5 +1,6 @@
 //! Warnings about a rule file that is valid, but does not do what it seems to.
 
+mod effect;
 mod region;
 
 use super::list::List;
@@ -58,17 +59,9 @@ pub fn warnings(file: &RuleFile) -> Vec<String> {
                 help,
             );
         }
-        for limit in &rule.limits {
-            if limit.rate.value.amount == 0 && limit.burst.value != 0 {
-                let message = "this burst has no effect: a rate of 0 refuses everything".into();
-                warn(
-                    &limit.burst.span,
-                    message,
-                    r#"remove it, or use a slow rate such as "1/h""#,
-                );
-            }
-        }
+        effect::check_rule(rule, &mut warn);
     }
+    effect::check_overload(config, &mut warn);
     warnings
 }
 

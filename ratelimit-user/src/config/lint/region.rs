@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use ipnet::IpNet;
 
 use crate::config::list::List;
-use crate::config::{Config, Established, Located, Matches, ranges};
+use crate::config::{Config, Established, Located, Matches, Mode, ranges};
 
 /// Cutting can take exponential time, so it stops after this many ranges of one file.
 const EFFORT: usize = 2_000_000;
@@ -67,24 +67,39 @@ impl<'a> Coverage<'a> {
         for (regions, v6) in self.regions.iter().zip([false, true]) {
             let (earlier, rest) =
                 regions.split_at(regions.partition_point(|it| it.0 < Taker::Rule(index)));
+            let earlier: Vec<_> = earlier
+                .iter()
+                .filter(|it| self.hides(it.0, index))
+                .collect();
             let mut own = rest[0].1.clone();
-            takers.extend(cover(own.clone(), earlier, &mut self.effort)?);
+            takers.extend(cover(own.clone(), &earlier, &mut self.effort)?);
             // A file may hold any address, but an earlier rule with the same file has it too.
             own[SOURCE] = every_address(v6);
             for file in files {
-                let mut earlier = earlier.to_vec();
+                let mut earlier: Vec<_> = earlier.iter().map(|&it| it.clone()).collect();
                 for (taker, region) in &mut earlier {
                     self.effort = self.effort.checked_sub(size(region))?;
                     if self.reads(*taker, file) {
                         region[SOURCE] = every_address(v6);
                     }
                 }
+                let earlier: Vec<_> = earlier.iter().collect();
                 takers.extend(cover(own.clone(), &earlier, &mut self.effort)?);
             }
         }
         takers.sort_unstable();
         takers.dedup();
         Some(takers)
+    }
+
+    /// Whether every packet in the region of `taker` is kept from the later rule `index`.
+    fn hides(&self, taker: Taker, index: usize) -> bool {
+        let Taker::Rule(earlier) = taker else {
+            return true;
+        };
+        let (earlier, later) = (&self.config.rules[earlier], &self.config.rules[index]);
+        earlier.matches.rollout.is_none()
+            && (earlier.mode == Mode::Enforce || later.mode == Mode::Shadow)
     }
 
     fn reads(&self, taker: Taker, file: &Located<PathBuf>) -> bool {
@@ -98,7 +113,7 @@ impl<'a> Coverage<'a> {
 }
 
 /// Which of `earlier` it takes to cover `region`, if they do.
-fn cover(region: Region, earlier: &[(Taker, Region)], effort: &mut usize) -> Option<Vec<Taker>> {
+fn cover(region: Region, earlier: &[&(Taker, Region)], effort: &mut usize) -> Option<Vec<Taker>> {
     if region.iter().any(Vec::is_empty) {
         return Some(Vec::new());
     }

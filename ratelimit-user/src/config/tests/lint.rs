@@ -90,6 +90,39 @@ fn says_why_something_has_no_effect() {
             "10.0.0.1 is not denied",
         ),
         ("allow = '::/0'", &[], "every IPv6 source"),
+        (
+            "",
+            &["mode = 'shadow'", "mode = 'shadow'; port = 1"],
+            "`r1` can never",
+        ),
+        ("", &["", "mode = 'shadow'"], "`r1` can never"),
+        ("", &["rollout = '100%'", ""], "`r1` can never"),
+        (
+            "",
+            &["limits = [{ rate = '0/s', warm_up = 5 }]"],
+            "warm-up has no effect",
+        ),
+        (
+            "",
+            &["limits = [{ rate = '9/s', algorithm = 'leaky-bucket' }]"],
+            "about half",
+        ),
+        ("", &["action = 'mark'; dscp = 8"], "marks nothing"),
+        (
+            "",
+            &["limits = [{ rate = '9/s' }]; ban = {}"],
+            "banned from rule `r0`",
+        ),
+        (
+            "",
+            &["established = false; limits = [{ rate = '9/s' }]; ban.everywhere = true"],
+            "banned from this host",
+        ),
+        (
+            "[overload]",
+            &["limits = [{ rate = '9/s' }]"],
+            "[overload] has no effect",
+        ),
     ] {
         let warnings = warnings(top, rules);
         assert_eq!(warnings.len(), 1, "{rules:?}: {warnings:#?}");
@@ -101,6 +134,11 @@ fn says_why_something_has_no_effect() {
 fn a_rule_that_some_packet_reaches_gets_no_warning() {
     for rules in [
         &["port = 22", ""][..],
+        &["mode = 'shadow'", ""],
+        &["rollout = '99.99%'", ""],
+        &["limits = [{ rate = '0/s', algorithm = 'leaky-bucket' }]"],
+        &["limits = [{ rate = '9/s', algorithm = 'leaky-bucket', max_delay = 1 }]"],
+        &["established = true; limits = [{ rate = '9/s' }]; ban = {}"],
         &["source = '0.0.0.0/0'", ""],
         &["source = '::/0'", "source = '10.0.0.1'"],
         // Later fragments have no port.

@@ -2,6 +2,7 @@ mod edit;
 mod lint;
 mod list;
 mod parse;
+mod protections;
 mod save;
 mod shipped;
 mod units;

@@ -132,7 +132,7 @@ error: `90-85` runs backwards
 fn mistakes_in_a_rule_are_explained() {
     for (lines, wanted) in [
         ("prot = 22", "did you mean `port`?"),
-        ("colour = 1", "use one of: name, protocol,"),
+        ("weight = 1", "use one of: name, protocol,"),
         ("rate = \"1/s\"", "belongs inside a limit"),
         ("deny = []", "above the first [[rule]]"),
         ("protocol = \"tpc\"", "did you mean `tcp`?"),

@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::config::syntax::{FileTable, LimitTable, RuleTable, keys};
+use crate::config::syntax::{
+    BanTable, FileTable, LimitTable, OverloadTable, RuleTable, YieldTable, keys,
+};
 use crate::config::{RuleFile, lint, schema};
 
 fn in_project(path: &str) -> PathBuf {
@@ -43,6 +45,9 @@ fn the_manual_has_every_key_and_valid_samples() {
         keys::<FileTable>(),
         keys::<RuleTable>(),
         keys::<LimitTable>(),
+        keys::<BanTable>(),
+        keys::<YieldTable>(),
+        keys::<OverloadTable>(),
     ]
     .concat()
     {

@@ -1,0 +1,103 @@
+//! Checks values against each other, fills in defaults, and builds the model.
+
+mod limit;
+mod protection;
+mod rule;
+
+use std::path::{Path, PathBuf};
+
+use super::field::{Many, One};
+use super::report::quote;
+use super::syntax::{FileTable, Mistake};
+use super::{Config, Located};
+
+pub use limit::MAX_DELAY;
+pub use protection::MAX_YIELDING;
+
+pub const MAX_RULES: usize = 256;
+pub const MAX_LIMITS: usize = 4;
+pub const MAX_INTERFACES: usize = 64;
+
+pub fn config(table: FileTable, folder: &Path) -> Result<Config, Mistake> {
+    let Many(Located { value: names, span }) = table.interfaces;
+    if names.is_empty() {
+        let help = r#"name at least one, as in ["eth0"]; `ip link` lists them"#;
+        return Err(Mistake::new(&span, "`interfaces` is empty", help));
+    }
+    let interfaces: Vec<_> = names.into_iter().map(|it| it.map(|name| name.0)).collect();
+    at_most(
+        &interfaces,
+        MAX_INTERFACES,
+        "interfaces",
+        "run a second instance for the rest",
+    )?;
+    unique(interfaces.iter(), "interface", "remove one of them")?;
+
+    at_most(
+        &table.rule,
+        MAX_RULES,
+        "rules",
+        "merge rules: each matching key takes a list",
+    )?;
+    let rules = table
+        .rule
+        .into_iter()
+        .map(|table| rule::rule(table.value, folder));
+    let rules: Vec<_> = rules.collect::<Result<_, _>>()?;
+    unique(
+        rules.iter().map(|rule| &rule.name),
+        "rule name",
+        "give each rule its own name",
+    )?;
+    protection::check_yields(&rules)?;
+
+    Ok(Config {
+        interfaces,
+        attach: one(table.attach).unwrap_or_default(),
+        watch: one(table.watch).unwrap_or_default(),
+        on_exit: one(table.on_exit).unwrap_or_default(),
+        mode: one(table.mode).unwrap_or_default(),
+        overload: table.overload.map(|it| it.map(protection::overload)),
+        allow: many(table.allow),
+        deny: many(table.deny),
+        allow_files: joined(many(table.allow_files), folder),
+        deny_files: joined(many(table.deny_files), folder),
+        rules,
+    })
+}
+
+fn one<T>(key: Option<One<T>>) -> Option<T> {
+    key.map(|One(it)| it.value)
+}
+
+fn many<T>(key: Option<Many<T>>) -> Vec<Located<T>> {
+    key.map_or_else(Vec::new, |Many(list)| list.value)
+}
+
+fn joined(files: Vec<Located<PathBuf>>, folder: &Path) -> Vec<Located<PathBuf>> {
+    files
+        .into_iter()
+        .map(|file| file.map(|path| folder.join(path)))
+        .collect()
+}
+
+fn at_most<T>(items: &[Located<T>], most: usize, what: &str, help: &str) -> Result<(), Mistake> {
+    let Some(extra) = items.get(most) else {
+        return Ok(());
+    };
+    let message = format!("there are {} {what}, and the most is {most}", items.len());
+    Err(Mistake::new(&extra.span, message, help))
+}
+
+fn unique<'a>(
+    mut names: impl Iterator<Item = &'a Located<String>>,
+    what: &str,
+    help: &str,
+) -> Result<(), Mistake> {
+    let mut seen = std::collections::HashSet::new();
+    let Some(repeated) = names.find(|name| !seen.insert(&name.value)) else {
+        return Ok(());
+    };
+    let message = format!("the {what} {} appears twice", quote(&repeated.value));
+    Err(Mistake::new(&repeated.span, message, help))
+}
