@@ -10,9 +10,29 @@ use ratelimit_core::machine::Block;
 use ratelimit_core::packet::{Connection, Packet};
 use ratelimit_core::plan::Plan;
 use ratelimit_core::table::{SET_BYTES, Set};
-use ratelimit_core::{Machine, Word};
+use ratelimit_core::{Frame, Machine, Word};
 
 use crate::policy::{Compiled, Layout, Policy, Target};
+
+/// The start of a frame, as a capture or a sample keeps it. It is judged by its real length.
+pub struct Snapped<'a> {
+    pub bytes: &'a [u8],
+    pub length: usize,
+}
+
+impl Frame for Snapped<'_> {
+    fn bytes<const N: usize>(&self, at: usize) -> Option<&[u8; N]> {
+        self.bytes.bytes(at)
+    }
+
+    fn head_length(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn length(&self) -> usize {
+        self.length
+    }
+}
 
 /// The memory that a policy runs on.
 pub struct Memory<'a, W> {
