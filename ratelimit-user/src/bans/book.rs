@@ -114,7 +114,7 @@ impl Book {
             }
             Change::Remove { kind, prefixes, .. } => {
                 let lifted: Vec<_> = (prefixes.iter().flat_map(|prefix| self.of(*prefix)))
-                    .filter(|entry| entry.is_of_kind_lifted_by(change))
+                    .filter(|entry| entry.is_lifted_by(change))
                     .collect();
                 for Entry { prefix, reason, .. } in lifted {
                     self.counts[*kind as usize] -=
@@ -159,6 +159,16 @@ impl Book {
         from_here
             .take_while(move |(key, _)| key.0 == prefix)
             .map(Entry::new)
+    }
+
+    /// The entries of narrower prefixes inside this one that have not ended.
+    pub fn inside(&self, prefix: IpNet, now: Timestamp) -> impl Iterator<Item = Entry> {
+        (self
+            .entries
+            .range((prefix, Kind::Ban, self.no_reason.clone())..))
+        .take_while(move |(key, _)| prefix.contains(&key.0))
+        .filter(move |(key, term)| key.0 != prefix && term.end() > now)
+        .map(Entry::new)
     }
 
     /// The entries that hold all of `prefix` and have not ended, widest first.
@@ -223,7 +233,7 @@ impl Entry {
     }
 
     /// Whether `change` would lift this entry, if it named its prefix.
-    pub fn is_of_kind_lifted_by(&self, change: &Change) -> bool {
+    pub fn is_lifted_by(&self, change: &Change) -> bool {
         matches!(change, Change::Remove { kind, reason, .. }
             if *kind == self.kind && reason.as_ref().is_none_or(|reason| *reason == self.reason))
     }

@@ -5,7 +5,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{BufRead, BufReader, BufWriter, ErrorKind, Seek, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -55,13 +55,14 @@ impl Store {
             (line != HEADER).then(|| "it does not start as a store of format 1 does".to_owned());
         for number in 2.. {
             line.clear();
-            reader.read_until(b'\n', &mut line)?;
-            // A line with no end is a write that a crash cut short, and was never acknowledged.
-            let Some(whole) = line.strip_suffix(b"\n") else {
+            if reader.read_until(b'\n', &mut line)? == 0 {
                 break;
-            };
+            }
             end += line.len() as u64;
-            match decode(whole) {
+            if !line.ends_with(b"\n") {
+                problem.get_or_insert_with(|| format!("line {number} is cut off"));
+            }
+            match decode(line.trim_ascii_end()) {
                 Some(change) => {
                     self.logged += change.prefixes().len();
                     book.apply(&change);
@@ -96,7 +97,9 @@ impl Store {
     }
 
     fn try_append(&mut self, change: &Change, book: &Book) -> Result<()> {
-        if self.log.is_none() {
+        // Writing to a file that someone has deleted would keep nothing.
+        let is_there = |(file, _): &(File, u64)| file.metadata().is_ok_and(|it| it.nlink() > 0);
+        if !self.log.as_ref().is_some_and(is_there) {
             self.rewrite(book)?;
         }
         let (file, end) = self.log.as_mut().context("the store is not open")?;
@@ -116,7 +119,10 @@ impl Store {
 
     pub fn compact_if_long(&mut self, book: &Book) -> Result<()> {
         if self.logged > 2 * book.prefixes().len() + SLACK {
-            self.rewrite(book)?;
+            // After a failure, as on a full disk, it waits as long again.
+            self.logged = book.prefixes().len();
+            (self.rewrite(book))
+                .with_context(|| format!("cannot shorten {}", self.path.display()))?;
         }
         Ok(())
     }
@@ -127,7 +133,12 @@ impl Store {
             .recursive(true)
             .mode(0o700)
             .create(folder)?;
-        let mut new = tempfile::NamedTempFile::new_in(folder)?;
+        // With a fixed name, crashes leave at most one of these behind.
+        let draft = self.path.with_added_extension("new");
+        let _ = fs::remove_file(&draft);
+        let mut new = (tempfile::Builder::new().prefix(draft.file_name().unwrap_or_default()))
+            .rand_bytes(0)
+            .tempfile_in(folder)?;
         let mut writer = BufWriter::new(new.as_file_mut());
         writer.write_all(HEADER)?;
         for change in book.as_changes() {

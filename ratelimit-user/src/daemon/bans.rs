@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use ipnet::IpNet;
@@ -24,40 +25,16 @@ const NOTED: usize = 20;
 impl Engine {
     pub fn add_sentences(&mut self, kind: Kind, request: api::Sentence) -> Result<Sentenced> {
         let prefixes = targets(&request, kind)?;
-        if let Some(wide) = prefixes
-            .iter()
-            .find(|prefix| is_sweeping(prefix) && !request.caller.force)
+        if !request.caller.force
+            && let Some(wide) = prefixes.iter().find(|prefix| is_sweeping(prefix))
         {
             bail!(Refused(format!(
                 "{wide} is a large part of the internet; add --force if you mean it"
             )));
         }
         let (since, reason) = (Timestamp::now(), reason(&request)?.unwrap_or_default());
-        let duration = request
-            .duration
-            .as_deref()
-            .map(parse_duration)
-            .transpose()
-            .map_err(Invalid::from)?;
-        let until = duration
-            .map(|duration| since.checked_add(duration))
-            .transpose();
-        let until = until
-            .map_err(|_| Invalid::new("`--for` is too long; leave it out to mean for ever"))?;
-
-        let is_new = |prefix: &&IpNet| {
-            self.book
-                .of(**prefix)
-                .all(|entry| entry.kind != kind || entry.reason != reason)
-        };
-        let is_within = |count| self.book.prefixes().len() + count <= MAX_SENTENCES as usize;
-        ensure!(
-            is_within(prefixes.len()) || is_within(prefixes.iter().filter(is_new).count()),
-            Invalid::new(format!(
-                "there can be at most {MAX_SENTENCES} bans and allowances; put long lists under `deny_files`"
-            ))
-        );
-        self.filter.bans.check_room(prefixes.iter())?;
+        let until = duration(&request)?.map(|duration| since + duration);
+        self.check_room(kind, &reason, &prefixes)?;
 
         let change = Change::Add {
             kind,
@@ -75,13 +52,10 @@ impl Engine {
                 .find(|entry| entry.kind == kind && entry.reason == reason),
             _ => None,
         };
-        info!(
-            "{}",
-            entry.as_ref().map_or_else(
-                || format!("{} prefixes are {}", prefixes.len(), kind.participle()),
-                Entry::to_string
-            )
-        );
+        match &entry {
+            Some(entry) => info!("{entry}"),
+            None => info!("{} prefixes are {}", prefixes.len(), kind.participle()),
+        }
         let overridden = prefixes
             .iter()
             .take(NOTED)
@@ -100,6 +74,21 @@ impl Engine {
         })
     }
 
+    fn check_room(&self, kind: Kind, reason: &str, prefixes: &[IpNet]) -> Result<()> {
+        let is_new = |prefix: &&IpNet| {
+            (self.book.of(**prefix)).all(|entry| entry.kind != kind || *entry.reason != *reason)
+        };
+        let fits = |count| self.book.prefixes().len() + count <= MAX_SENTENCES as usize;
+        ensure!(
+            fits(prefixes.len()) || fits(prefixes.iter().filter(is_new).count()),
+            Invalid::new(format!(
+                "there can be at most {MAX_SENTENCES} bans and allowances; \
+                 put long lists under `deny_files` or `allow_files`"
+            ))
+        );
+        self.filter.bans.check_room(prefixes.iter())
+    }
+
     pub fn lift_sentences(&mut self, kind: Kind, request: api::Sentence) -> Result<Sentenced> {
         let change = Change::Remove {
             kind,
@@ -110,7 +99,7 @@ impl Engine {
         let is_lifted = |prefix: &&IpNet| {
             self.book
                 .of(**prefix)
-                .any(|entry| entry.is_of_kind_lifted_by(&change))
+                .any(|entry| entry.is_lifted_by(&change))
         };
         let count = prefixes.iter().filter(is_lifted).count();
         if count > 0 {
@@ -124,10 +113,7 @@ impl Engine {
         if kind == Kind::Ban {
             self.forgive(prefixes)?;
             for prefix in prefixes.iter().take(NOTED) {
-                let obstacles = self.obstacles_for(*prefix).into_iter();
-                notes.extend(obstacles.map(|obstacle| {
-                    format!("{} is still blocked: {obstacle}", format_prefix(prefix))
-                }));
+                notes.extend(self.obstacles_for(*prefix));
             }
         }
         Ok(Sentenced {
@@ -152,11 +138,14 @@ impl Engine {
             .collect()
     }
 
-    pub fn enforce_stored_bans(&mut self) -> Result<()> {
+    /// An entry that cannot be enforced is no reason to filter nothing, so this does not fail.
+    pub fn enforce_stored_bans(&mut self) {
         self.book.expire(Timestamp::now());
         let mut prefixes: Vec<_> = self.book.prefixes().copied().collect();
         prefixes.dedup();
-        self.enforce(&prefixes)
+        if let Err(error) = self.enforce(&prefixes) {
+            self.store.damage = Some(format!("not every stored ban is in force: {error:#}"));
+        }
     }
 
     /// The kernel stops obeying an entry when it ends. This only frees its room.
@@ -170,6 +159,7 @@ impl Engine {
     /// Makes the kernel agree with the book about these prefixes.
     fn enforce(&mut self, prefixes: &[IpNet]) -> Result<()> {
         let (now, nanos) = (Timestamp::now(), Clock::nanos());
+        let mut outcome = Ok(());
         for prefix in prefixes {
             let mut sentence = None;
             for entry in self.book.of(*prefix) {
@@ -183,9 +173,9 @@ impl Engine {
                     .saturating_add(left.try_into().unwrap_or(Sentence::FOR_EVER))
                     .max(*until);
             }
-            self.filter.bans.set(prefix, sentence)?;
+            outcome = outcome.and(self.filter.bans.set(prefix, sentence));
         }
-        Ok(())
+        outcome
     }
 }
 
@@ -195,6 +185,20 @@ fn targets(request: &api::Sentence, kind: Kind) -> Result<Vec<IpNet>, Invalid> {
     prefixes
         .filter(|prefix| prefix.as_ref().map_or(true, |prefix| seen.insert(*prefix)))
         .collect()
+}
+
+fn duration(request: &api::Sentence) -> Result<Option<Duration>, Invalid> {
+    match request
+        .duration
+        .as_deref()
+        .map(parse_duration)
+        .transpose()?
+    {
+        Some(Duration::ZERO) => Err(Invalid::new(
+            "`--for 0` would end at once; leave it out to mean with no end",
+        )),
+        duration => Ok(duration),
+    }
 }
 
 fn reason(request: &api::Sentence) -> Result<Option<Arc<str>>, Invalid> {

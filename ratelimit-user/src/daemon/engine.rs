@@ -1,15 +1,15 @@
 //! The running policy, and the one way in which it changes.
 
 use anyhow::{Result, bail, ensure};
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
 use super::trial::Trial;
 use super::{Options, changes, guard};
-use crate::api::{Applied, Caller, report};
+use crate::api::{Applied, Caller};
 use crate::bans::{Book, Kind, Store};
-use crate::config::{Invalid, OnExit, RuleFile, Watch, lint, printable};
+use crate::config::{Invalid, OnExit, RuleFile, lint, printable};
 use crate::instance::Instance;
-use crate::kernel::{Filter, Loaded, Tracer, detach_all, interface};
+use crate::kernel::{Attachment, Filter, Loaded, Tracer, detach_all, interface};
 use crate::observe::Snapshot;
 
 /// Where the running rules came from.
@@ -31,6 +31,8 @@ pub struct Engine {
     /// Why the rule file, and why a list, is not in force as it is on disk.
     pub file_failure: Option<String>,
     pub list_failure: Option<String>,
+    /// The interfaces as the log last described them.
+    logged: Vec<Attachment>,
     /// Tells the watcher that other files matter now.
     pub on_change: Box<dyn Fn() + Send>,
     pub is_stopped: bool,
@@ -51,23 +53,18 @@ impl Engine {
             store,
             file_failure: None,
             list_failure: None,
+            logged: Vec::new(),
             on_change: Box::new(|| ()),
             is_stopped: false,
         };
-        engine.enforce_stored_bans()?;
-        if engine.origin == Origin::Flags || engine.filter.would_let_go(&running.policy) {
+        engine.enforce_stored_bans();
+        if engine.origin == Origin::Flags || engine.filter.would_let_go(&running.policy)? {
             require_interfaces(&running.policy.file, |_| true)?;
         }
         guard::check_start(&engine, options.caller)?;
         engine.filter.install(&running)?;
 
-        for name in running.policy.interfaces() {
-            let attachment = engine.filter.attachment(name);
-            match attachment.mode {
-                Some(_) => info!("{attachment}"),
-                None => warn!("{attachment}"),
-            }
-        }
+        engine.log_attachments();
         engine
             .warnings()
             .iter()
@@ -89,7 +86,7 @@ impl Engine {
     pub fn vet(&self, file: RuleFile, caller: Caller) -> Result<Loaded> {
         let new = Loaded::new(file, Some(&self.running))?;
         // A misspelt name must not take the filter off the interface that was meant.
-        if self.filter.would_let_go(&new.policy) {
+        if self.filter.would_let_go(&new.policy)? {
             require_interfaces(&new.policy.file, |name| {
                 self.running.policy.interfaces().all(|old| old != name)
             })?;
@@ -106,72 +103,31 @@ impl Engine {
         self.running = new;
         self.list_failure = None;
         (self.on_change)();
+        self.log_attachments();
+        let unfiltered = self.logged.iter().filter(|it| it.mode.is_none());
+        let unfiltered = unfiltered.map(|attachment| format!("warning: {attachment}"));
         Ok(Applied {
             changes,
-            warnings: self.warnings(),
+            warnings: self.warnings().into_iter().chain(unfiltered).collect(),
             ..Applied::default()
         })
     }
 
-    pub fn reload(&mut self, caller: Caller) -> Result<Applied> {
-        if self.origin == Origin::Flags {
-            bail!(
-                "there is no rule file to reload, as the limit came from flags; change it with `ratelimit rule set default rate=...`"
-            );
-        }
-        self.reload_with(|engine, file| engine.vet(file, caller))
+    pub fn follow_interfaces(&mut self) -> Result<()> {
+        let followed = self.filter.follow_interfaces(&self.running);
+        self.log_attachments();
+        followed
     }
 
-    fn reload_with(
-        &mut self,
-        vet: impl FnOnce(&Self, RuleFile) -> Result<Loaded>,
-    ) -> Result<Applied> {
-        let file = RuleFile::read(&self.file().path, None).map_err(Into::into);
-        let applied = file
-            .and_then(|file| vet(self, file))
-            .and_then(|new| self.apply(new));
-        self.file_failure = log_outcome(&applied);
-        if applied.is_ok() {
-            self.trial = None;
-        }
-        applied
-    }
-
-    /// Takes up whatever `watch` covers and has changed on disk.
-    pub fn follow_files(&mut self, rule_file_changed: bool) {
-        let vet = |engine: &Self, file| {
-            let new = engine.vet(file, Caller::default())?;
-            new.policy
-                .lists
-                .check_against(&engine.running.policy.lists)?;
-            Ok(new)
-        };
-        let follows_rule_file = self.file().config.watch == Watch::All
-            && self.origin == Origin::File
-            && self.trial.is_none();
-        if follows_rule_file && (rule_file_changed || self.file_failure.is_some()) {
-            let on_disk = RuleFile::read(&self.file().path, None);
-            if self.file_failure.is_some()
-                || !on_disk.is_ok_and(|file| file.text == self.file().text)
-            {
-                drop(self.reload_with(vet));
+    fn log_attachments(&mut self) {
+        let attachments = self.filter.attachments(&self.running.policy);
+        for attachment in attachments.iter().filter(|it| !self.logged.contains(it)) {
+            match attachment.mode {
+                Some(_) => info!("{attachment}"),
+                None => warn!("{attachment}"),
             }
         }
-        if !self.running.policy.lists.are_current(&self.file().config) {
-            let applied = vet(self, self.file().clone()).and_then(|new| self.apply(new));
-            self.list_failure = log_outcome(&applied);
-        }
-    }
-
-    pub fn follow_interfaces(&mut self) -> Result<()> {
-        for name in self.filter.attach_missing(&self.running)? {
-            info!("{}", self.filter.attachment(&name));
-        }
-        // Docker loads conntrack when it starts, and makes an interface too.
-        if self.filter.could_ask_conntrack_now(&self.running.policy) {
-            self.filter.install(&self.running)?;
-        }
-        Ok(())
+        self.logged = attachments;
     }
 
     /// `exit` overrides the policy's `on_exit`.
@@ -206,10 +162,7 @@ impl Engine {
 
     pub fn snapshot(&self) -> Result<Snapshot> {
         let policy = &self.running.policy;
-        let interfaces = policy
-            .interfaces()
-            .map(|name| self.filter.attachment(name))
-            .collect();
+        let interfaces = self.filter.attachments(policy);
         let mut snapshot = Snapshot::read(&self.instance, Some(&self.filter.state), interfaces)?;
         snapshot.describe_rules(policy);
         snapshot.daemon = true;
@@ -231,27 +184,6 @@ impl Engine {
                 .map(|damage| format!("warning: {}", printable(damage))),
         );
         Ok(snapshot)
-    }
-}
-
-/// Returns the report of a reload that failed.
-fn log_outcome(outcome: &Result<Applied>) -> Option<String> {
-    match outcome {
-        Ok(applied) => {
-            info!("reloaded");
-            applied
-                .warnings
-                .iter()
-                .for_each(|warning| warn!("{warning}"));
-            None
-        }
-        Err(failure) => {
-            error!(
-                "the reload failed, and the running policy stays\n{}",
-                report(failure)
-            );
-            Some(report(failure))
-        }
     }
 }
 

@@ -3,12 +3,16 @@
 
 mod bans;
 mod changes;
+mod debts;
 mod engine;
 mod explain;
 mod guard;
+mod question;
+mod reload;
 mod rules;
 mod server;
 mod signals;
+mod standing;
 mod trial;
 mod watch;
 
@@ -79,6 +83,7 @@ impl Daemon {
         let engine = self.engine();
         let program = engine
             .filter
+            .links
             .program()
             .context("--debug needs one of the interfaces to exist")?;
         Tracer::follow(program, move |decision, packet| {
@@ -137,10 +142,13 @@ pub fn run(options: Options, on_start: impl FnOnce()) -> Result<()> {
             daemon.unattended(Engine::follow_interfaces);
         }
     });
-    daemon.background("expiring bans", |daemon| {
+    daemon.background("the chores", |daemon| {
         loop {
             thread::sleep(CHORES_EVERY);
             daemon.unattended(Engine::tidy_bans);
+            // These two try again what has failed, and notice what the kernel does not announce.
+            daemon.unattended(Engine::end_overdue_trial);
+            daemon.unattended(Engine::follow_interfaces);
         }
     });
 

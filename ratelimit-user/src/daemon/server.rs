@@ -2,6 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::body::Bytes;
@@ -24,6 +25,8 @@ use crate::instance::Instance;
 
 /// A million IPv6 prefixes fit.
 const MAX_BODY_BYTES: usize = 64 << 20;
+/// How long a daemon that is ending waits for its clients to take their answers.
+const LAST_ANSWERS: Duration = Duration::from_secs(1);
 
 /// The caller holds the instance's lock, so a socket that is there belongs to a dead daemon.
 pub fn listen(instance: &Instance) -> Result<UnixListener> {
@@ -79,11 +82,19 @@ pub async fn serve(listener: UnixListener, daemon: Daemon) -> Result<()> {
         .route("/v1/bans", sentences(Kind::Ban))
         .route("/v1/allows", sentences(Kind::Allow))
         .route("/v1/detach", post(detach))
+        .fallback(async || failure(StatusCode::NOT_FOUND, "error: there is no such path"))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(daemon.clone());
+    let (stop, stopping) = tokio::sync::oneshot::channel();
+    let server = axum::serve(listener, router).with_graceful_shutdown(async { _ = stopping.await });
+    let patience = async {
+        daemon.detached.notified().await;
+        let _ = stop.send(());
+        tokio::time::sleep(LAST_ANSWERS).await;
+    };
     tokio::select! {
-        served = axum::serve(listener, router) => served?,
-        () = daemon.detached.notified() => {}
+        served = server => served?,
+        () = patience => {}
     }
     Ok(())
 }
@@ -132,15 +143,12 @@ async fn begin_trial(State(daemon): State<Daemon>, body: Bytes) -> Response {
     respond(daemon.with(job).await)
 }
 
-/// The daemon ends once the answer is on its way.
+/// The daemon ends once the answer has been sent.
 async fn detach(State(daemon): State<Daemon>) -> Response {
     let bell = daemon.detached.clone();
     let job = move |engine: &mut Engine| {
         engine.stop(Some(OnExit::Detach))?;
-        tokio::spawn(async move {
-            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
-            bell.notify_one();
-        });
+        bell.notify_one();
         Ok(serde_json::json!({}))
     };
     respond(daemon.with(job).await)
@@ -162,13 +170,12 @@ fn respond(outcome: Result<impl Serialize>) -> Response {
                 () if error.is::<Refused>() => StatusCode::CONFLICT,
                 () => StatusCode::INTERNAL_SERVER_ERROR,
             };
-            (
-                status,
-                Json(Failure {
-                    error: report(&error),
-                }),
-            )
-                .into_response()
+            failure(status, &report(&error))
         }
     }
+}
+
+fn failure(status: StatusCode, report: &str) -> Response {
+    let error = report.into();
+    (status, Json(Failure { error })).into_response()
 }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use tracing::info;
 
 use super::engine::{Engine, Origin};
-use crate::api::{self, Applied, Caller};
+use crate::api::{self, Applied, Caller, Refused};
 use crate::config::{self, Invalid, RuleFile, parse_duration};
 use crate::kernel::Loaded;
 
@@ -59,9 +59,10 @@ impl Engine {
     }
 
     pub fn confirm_trial(&mut self) -> Result<Applied> {
-        self.trial
-            .as_ref()
-            .context("nothing is on trial; if its time ran out, run `ratelimit try` again")?;
+        ensure!(
+            self.trial.is_some(),
+            Refused("nothing is on trial; if its time ran out, run `ratelimit try` again".into())
+        );
         let backup = self.back_up_rule_file()?;
         let saved = self.save(&self.file().clone())?;
         self.trial = None;
@@ -87,10 +88,6 @@ impl Engine {
     /// Writes the rule file, which is where the rules come from after that.
     pub fn save(&mut self, file: &RuleFile) -> Result<PathBuf> {
         let path = &file.path;
-        if let Some(folder) = path.parent() {
-            std::fs::create_dir_all(folder)
-                .with_context(|| format!("cannot make {}", folder.display()))?;
-        }
         config::save(path, &file.text)?;
         self.origin = Origin::File;
         self.file_failure = None;
@@ -108,12 +105,13 @@ impl Engine {
         Ok(())
     }
 
-    pub fn end_trial(&mut self) -> Result<()> {
-        if let Some(trial) = &self.trial {
-            info!("the trial was not confirmed, so the earlier policy comes back");
-            self.apply(trial.before.clone())?;
-            self.trial = None;
-        }
-        Ok(())
+    pub fn end_trial(&mut self) -> Result<Applied> {
+        let Some(trial) = &self.trial else {
+            return Ok(Applied::default());
+        };
+        let applied = self.apply(trial.before.clone())?;
+        self.trial = None;
+        info!("the trial was not confirmed, so the earlier policy is back");
+        Ok(applied)
     }
 }

@@ -6,9 +6,9 @@ use std::ffi::OsStr;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
@@ -16,13 +16,10 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
 use super::Daemon;
-use crate::config::Watch;
+use crate::config::{Config, RuleFile, Watch};
 
 /// An editor saves in several steps. This much quiet means that it has finished.
-const SETTLE: Timespec = Timespec {
-    tv_sec: 0,
-    tv_nsec: 50_000_000,
-};
+const SETTLE: Duration = Duration::from_millis(50);
 /// As in the kernel.
 const MAX_SYMLINKS: usize = 40;
 
@@ -33,50 +30,64 @@ pub fn follow(daemon: Daemon) -> Result<()> {
         Box::new(move || _ = rustix::io::write(&bell, &1_u64.to_ne_bytes()));
 
     let mut watcher = Watcher::new()?;
-    let mut is_pending = false;
+    let mut due: Option<Instant> = None;
     loop {
         let mut ready = [
             PollFd::new(&watcher.inotify, PollFlags::IN),
             PollFd::new(&policy_changed, PollFlags::IN),
         ];
-        let is_quiet =
-            rustix::io::retry_on_intr(|| poll(&mut ready, is_pending.then_some(&SETTLE)))? == 0;
+        let left = due.map(|due| due.saturating_duration_since(Instant::now()));
+        let timeout = left.map(Timespec::try_from).transpose()?;
+        rustix::io::retry_on_intr(|| poll(&mut ready, timeout.as_ref()))?;
+
         // A file may have changed between being read and being watched, so a new policy counts too.
-        let is_stirred =
+        let mut is_stirred =
             watcher.read_events()? | rustix::io::read(&policy_changed, &mut [0; 8]).is_ok();
+        let has_settled = !is_stirred && due.take_if(|due| *due <= Instant::now()).is_some();
+        if has_settled && watcher.being_written.is_empty() {
+            daemon.unattended(|engine| {
+                engine.follow_files(|| {
+                    is_stirred |= watcher.read_events().unwrap_or(true);
+                    !is_stirred
+                });
+                Ok(())
+            });
+        }
         if is_stirred {
             watcher.watch(&watched_files(&daemon));
-            (is_pending, watcher.last_stir) = (true, std::time::Instant::now());
-        } else if is_pending && (is_quiet || watcher.has_settled()) {
-            is_pending = false;
-            if watcher.being_written.is_empty() && !watcher.trail.is_empty() {
-                let touched = std::mem::take(&mut watcher.touched);
-                daemon.unattended(|engine| {
-                    let rule_file_changed = trail(&engine.file().path)
-                        .iter()
-                        .any(|step| touched.contains(step));
-                    engine.follow_files(rule_file_changed);
-                    Ok(())
-                });
-            }
+            due = Some(Instant::now() + SETTLE);
         }
     }
 }
 
 fn watched_files(daemon: &Daemon) -> Vec<PathBuf> {
-    let engine = daemon.engine();
-    let lists = engine
-        .running
-        .policy
-        .lists
-        .files
-        .iter()
-        .map(|file| file.path.clone());
-    match engine.file().config.watch {
+    let policy = daemon.engine().running.policy.clone();
+    let (path, config) = (&policy.file.path, &policy.file.config);
+    match config.watch {
         Watch::None => Vec::new(),
-        Watch::Lists => lists.collect(),
-        Watch::All => lists.chain([engine.file().path.clone()]).collect(),
+        Watch::Lists => lists(config),
+        Watch::All => {
+            // The file on disk may be waiting for a list that it alone names.
+            let awaited = RuleFile::read(path, None).map(|file| lists(&file.config));
+            [
+                lists(config),
+                awaited.unwrap_or_default(),
+                vec![path.clone()],
+            ]
+            .concat()
+        }
     }
+}
+
+fn lists(config: &Config) -> Vec<PathBuf> {
+    let sources = (config.rules.iter()).flat_map(|rule| &rule.matches.source_files);
+    (config
+        .allow_files
+        .iter()
+        .chain(&config.deny_files)
+        .chain(sources))
+    .map(|path| path.value.clone())
+    .collect()
 }
 
 struct Watcher {
@@ -86,8 +97,6 @@ struct Watcher {
     trail: HashSet<PathBuf>,
     /// Files that a writer has changed and not yet closed.
     being_written: HashSet<PathBuf>,
-    touched: HashSet<PathBuf>,
-    last_stir: std::time::Instant,
 }
 
 impl Watcher {
@@ -97,14 +106,7 @@ impl Watcher {
             folders: HashMap::new(),
             trail: HashSet::new(),
             being_written: HashSet::new(),
-            touched: HashSet::new(),
-            last_stir: std::time::Instant::now(),
         })
-    }
-
-    /// Other files in the same folders may keep the events from ever pausing.
-    fn has_settled(&self) -> bool {
-        self.last_stir.elapsed().as_nanos() >= SETTLE.tv_nsec as u128
     }
 
     /// Watches folders and not files, since a rename leaves the old file behind.
@@ -149,7 +151,6 @@ impl Watcher {
             };
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
                 self.being_written.clear();
-                self.touched.clone_from(&self.trail);
                 is_stirred = true;
             }
             let name = event
@@ -163,19 +164,18 @@ impl Watcher {
             let Some(path) = path.filter(|path| self.trail.contains(path)) else {
                 continue;
             };
-            // A link is whole from the start, but a new file has a writer who will close it.
+            // A link is whole from the start, but a new, empty file has a writer who will close it.
             let is_new_file = || {
                 path.symlink_metadata()
-                    .is_ok_and(|file| file.is_file() && file.nlink() == 1)
+                    .is_ok_and(|file| file.is_file() && file.len() == 0)
             };
             if event.events().contains(ReadFlags::MODIFY)
                 || (event.events().contains(ReadFlags::CREATE) && is_new_file())
             {
-                self.being_written.insert(path.clone());
+                self.being_written.insert(path);
             } else {
                 self.being_written.remove(&path);
             }
-            self.touched.insert(path);
             is_stirred = true;
         }
     }

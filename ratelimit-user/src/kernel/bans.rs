@@ -1,13 +1,13 @@
 //! The maps behind [`ratelimit_core::bans`]. They are not pinned: the store on disk is the record,
 //! and each daemon fills new ones from it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use aya::maps::{HashMap, IterableMap, Map, MapData};
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_HASH;
 use ipnet::IpNet;
@@ -18,6 +18,7 @@ use ratelimit_core::bans::{
 use ratelimit_core::packet::Address;
 
 use super::memory::{Shared, create_map};
+use crate::config::Invalid;
 
 const NO_PREALLOCATION: u32 = 1;
 const ONLY_IF_NEW: u64 = 1;
@@ -64,13 +65,15 @@ impl BanMaps {
 
     /// Fails if prefixes of these lengths could not be added.
     pub fn check_room<'a>(&self, prefixes: impl Iterator<Item = &'a IpNet>) -> Result<()> {
-        let mut kinds: std::collections::BTreeSet<u64> = self.kinds.keys().copied().collect();
+        let mut kinds = BTreeSet::from_iter(self.kinds.keys().copied());
         kinds.extend(prefixes.map(|prefix| key_of(prefix).kind));
         let v6_lengths = kinds.range(BanKey::kind(true, 0)..).count();
         ensure!(
             v6_lengths <= MAX_LENGTHS,
-            "that would make {v6_lengths} different IPv6 prefix lengths, and the most is {MAX_LENGTHS}; \
-             put these prefixes in a file under `deny_files` or `allow_files`"
+            Invalid::new(format!(
+                "that would make {v6_lengths} different IPv6 prefix lengths, and the most is \
+                 {MAX_LENGTHS}; put these prefixes in a file under `deny_files` or `allow_files`"
+            ))
         );
         Ok(())
     }
@@ -82,9 +85,16 @@ impl BanMaps {
             return Ok(());
         };
         let key = key_of(prefix);
+        if !self.kinds.contains_key(&key.kind) {
+            self.check_room([prefix].into_iter())?;
+        }
         let (words, value): ([u64; 3], [u64; 2]) = (bytemuck::cast(key), bytemuck::cast(sentence));
-        if self.sentences.insert(words, value, ONLY_IF_NEW).is_err() {
-            self.sentences.insert(words, value, ONLY_IF_THERE)?;
+        if let Err(why) = self.sentences.insert(words, value, ONLY_IF_NEW) {
+            (self
+                .sentences
+                .insert(words, value, ONLY_IF_THERE)
+                .or(Err(why)))
+            .with_context(|| format!("the kernel has no room for {prefix}"))?;
         } else {
             let count = self.kinds.entry(key.kind).or_default();
             *count += 1;

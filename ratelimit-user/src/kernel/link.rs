@@ -1,11 +1,11 @@
 //! A program's hold on an interface. Swapping the program in a link is atomic.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::programs::loaded_programs;
 use aya_obj::generated::{XDP_FLAGS_DRV_MODE, XDP_FLAGS_SKB_MODE};
-use serde::{Deserialize, Serialize};
 
 use super::interface::{self, Interface, Mode};
 use super::program::PROGRAM_NAME;
@@ -14,43 +14,36 @@ use crate::config::Attach;
 
 const PIN_PREFIX: &str = "link-";
 
-/// How one interface is filtered, if it is.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Attachment {
-    pub name: String,
-    /// `None` while nothing is attached.
-    pub mode: Option<Mode>,
-    /// Why the mode is generic, or why nothing is attached.
-    pub note: Option<String>,
-}
-
 pub struct Link {
     fd: OwnedFd,
     pin: String,
+    /// Unknown for an adopted link, until the first swap.
+    pub program: Option<Arc<Program>>,
     /// Why `auto` did not get native mode.
     pub fallback: Option<String>,
 }
 
 impl Link {
-    /// The links that an earlier daemon left.
+    /// The links that an earlier daemon left. Every version must name them in the same way.
     pub fn pinned(pins: &Pins) -> Result<Vec<Self>> {
         let mut links = Vec::new();
-        for pin in pins
-            .names()?
-            .into_iter()
-            .filter(|name| name.starts_with(PIN_PREFIX))
-        {
+        for pin in pins.names()?.into_iter().filter(|name| Self::is_pin(name)) {
             links.extend(pins.get(&pin)?.map(|fd| Self {
                 fd,
                 pin,
+                program: None,
                 fallback: None,
             }));
         }
         Ok(links)
     }
 
+    pub fn is_pin(name: &str) -> bool {
+        name.starts_with(PIN_PREFIX)
+    }
+
     /// Until the link is pinned, dropping it detaches the program.
-    pub fn attach(program: &Program, interface: &Interface, wanted: Attach) -> Result<Self> {
+    pub fn attach(program: Arc<Program>, interface: &Interface, wanted: Attach) -> Result<Self> {
         let name = &interface.name;
         if let Some(other) = interface.xdp {
             bail!(occupied(name, other.program_id));
@@ -77,6 +70,7 @@ impl Link {
         Ok(Self {
             fd,
             pin: format!("{PIN_PREFIX}{id}"),
+            program: Some(program),
             fallback,
         })
     }
@@ -91,13 +85,19 @@ impl Link {
         attached.map(|attached| attached.mode)
     }
 
+    pub fn is_on_any(&self, interfaces: &[Interface]) -> bool {
+        interfaces.iter().any(|it| self.mode_on(it).is_some())
+    }
+
     /// False once its interface is gone.
     pub fn is_attached(&self) -> bool {
         sys::link_info(self.fd.as_fd()).is_ok_and(|(_, _, interface)| interface != 0)
     }
 
-    pub fn swap(&self, program: &Program) -> Result<()> {
-        Ok(sys::update_link(self.fd.as_fd(), program.as_fd())?)
+    /// Returns the program that ran before.
+    pub fn swap(&mut self, program: Arc<Program>) -> Result<Option<Arc<Program>>> {
+        sys::update_link(self.fd.as_fd(), program.as_fd())?;
+        Ok(self.program.replace(program))
     }
 
     pub fn pin(&self, pins: &Pins) -> Result<()> {
@@ -126,33 +126,4 @@ fn occupied(interface: &str, program_id: u32) -> anyhow::Error {
     anyhow!(
         "{interface} already has the XDP program \"{name}\" (id {program_id}), which ratelimit will not replace\n{remedy}"
     )
-}
-
-/// The interfaces that an instance's pinned links filter, with or without a daemon.
-pub fn pinned_attachments(pins: &Pins) -> Result<Vec<Attachment>> {
-    let links = Link::pinned(pins)?;
-    let mut attachments = Vec::new();
-    for name in interface::names()? {
-        let Ok(Some(interface)) = interface::find(&name) else {
-            continue;
-        };
-        if let Some(mode) = links.iter().find_map(|link| link.mode_on(&interface)) {
-            attachments.push(Attachment {
-                name,
-                mode: Some(mode),
-                note: None,
-            });
-        }
-    }
-    Ok(attachments)
-}
-
-/// Removes an instance from the kernel. Returns whether there was anything to remove.
-pub fn detach_all(pins: &Pins) -> Result<bool> {
-    let existed = !pins.names()?.is_empty();
-    for link in Link::pinned(pins)? {
-        link.detach(pins)?;
-    }
-    pins.remove_all()?;
-    Ok(existed)
 }

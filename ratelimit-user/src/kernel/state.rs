@@ -6,6 +6,7 @@
 //! names both, and the next one merges them as it would in any reload.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicU64;
 
 use anyhow::{Context, Result};
 use ratelimit_core::bucket::Clocks;
@@ -13,6 +14,7 @@ use ratelimit_core::counters::{Counters, Words, slot};
 use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
 
+use super::link::Link;
 use super::{Clock, CounterMap, Frozen, Pins, Shared, Table};
 use crate::policy::{Layout, Policy, Region};
 
@@ -67,40 +69,43 @@ pub struct State {
 impl State {
     /// The pinned state, if there is any that this version can use.
     pub fn open(pins: &Pins) -> Result<Option<Self>> {
-        let Some(manifest) = pins.get(MANIFEST)? else {
-            return Ok(None);
-        };
-        let manifest = Frozen::open(manifest)
-            .ok()
-            .and_then(|map| serde_json::from_slice(map.bytes()).ok());
-        let Some(manifest) = manifest.filter(|manifest: &Manifest| manifest.format == FORMAT)
-        else {
-            return Ok(None);
-        };
-        let mut arrays = HashMap::new();
-        for Generation { layout, .. } in &manifest.generations {
-            let Some(array) = pins.get(&array_name(layout.array))? else {
-                return Ok(None);
+        let clock = Clock::new()?;
+        let pinned = |name: &str| pins.get(name).ok()?;
+        let adopt = || {
+            let manifest = Frozen::open(pinned(MANIFEST)?).ok()?;
+            let manifest: Manifest = serde_json::from_slice(manifest.bytes()).ok()?;
+            let array = |Generation { layout, .. }: &Generation| {
+                let array = Shared::open(pinned(&array_name(layout.array))?).ok()?;
+                let is_whole = size_of_val(array.view::<AtomicU64>()) as u64 == layout.bytes;
+                is_whole.then_some((layout.array, array))
             };
-            arrays.insert(layout.array, Shared::open(array)?);
-        }
-        let Some(Ok(counters)) = pins.get(COUNTERS)?.map(CounterMap::open) else {
-            return Ok(None);
+            let arrays = manifest
+                .generations
+                .iter()
+                .map(array)
+                .collect::<Option<_>>()?;
+            let counters = CounterMap::open(pinned(COUNTERS)?).ok()?;
+            let is_ours = manifest.format == FORMAT && counters.read(slot::COUNT - 1).is_ok();
+            is_ours.then(|| Self {
+                pins: pins.clone(),
+                manifest,
+                arrays,
+                counters,
+                clock,
+            })
         };
-        Ok(Some(Self {
-            pins: pins.clone(),
-            manifest,
-            arrays,
-            counters,
-            clock: Clock::new()?,
-        }))
+        Ok(adopt())
     }
 
+    /// Replaces whatever state is pinned. A running program holds on to its own.
     pub fn create(pins: &Pins) -> Result<Self> {
         let mut seeds = [0_u64; 2];
         getrandom(bytemuck::bytes_of_mut(&mut seeds), GetRandomFlags::empty())?;
         let counters = CounterMap::new()?;
         pins.remove(MANIFEST)?;
+        for name in pins.names()?.iter().filter(|name| !Link::is_pin(name)) {
+            pins.remove(name)?;
+        }
         pins.put(COUNTERS, &counters)?;
         Ok(Self {
             pins: pins.clone(),
@@ -124,6 +129,10 @@ impl State {
         self.manifest.generations.last()
     }
 
+    pub fn current(&self) -> Result<&Generation> {
+        self.newest().context("no policy is installed")
+    }
+
     pub fn buckets(&self, layout: &Layout) -> &Shared {
         &self.arrays[&layout.array]
     }
@@ -133,7 +142,7 @@ impl State {
     }
 
     /// Makes room for `policy`, leaving what the running programs use alone.
-    pub fn prepare(&mut self, policy: &Policy) -> Result<Generation> {
+    pub fn prepare(&mut self, policy: &Policy) -> Result<()> {
         let live: Vec<Layout> = self
             .manifest
             .generations
@@ -163,8 +172,7 @@ impl State {
             rules: self.assign_slots(policy)?,
         };
         let generations = self.manifest.generations.iter().chain([&generation]);
-        self.keep(generations.cloned().collect())?;
-        Ok(generation)
+        self.keep(generations.cloned().collect())
     }
 
     fn assign_slots(&self, policy: &Policy) -> Result<Vec<RuleSlot>> {

@@ -1,0 +1,65 @@
+//! Reads and clears what a source owes to the limits.
+
+use anyhow::Result;
+use ipnet::IpNet;
+use ratelimit_core::key::KeyPlan;
+use ratelimit_core::packet::Packet;
+
+use super::engine::Engine;
+use crate::api::Budget;
+use crate::config::{Key, Per, Rule};
+use crate::host::Host;
+use crate::kernel::Unspent;
+use crate::policy::LimitId;
+
+/// A table holds only hashes, so each key inside a prefix has to be tried. This is how many one
+/// `unban` tries in all limits together, though each prefix gets at least one.
+const MOST_FORGIVEN: usize = 1 << 22;
+
+impl Engine {
+    /// What the sender of `packet` has left under each of the rule's limits.
+    pub fn budgets(&self, host: &Host<Unspent>, rule: &Rule, packet: &Packet) -> Vec<Budget> {
+        let state = &self.filter.state;
+        let left = |index| {
+            let layout = &state.newest()?.layout;
+            let region = layout.region(&LimitId::of(rule, index))?;
+            let hash = KeyPlan::from(region.meter.id.key).hash(host, packet);
+            Some(state.table(layout, region, host.clocks.get()).budget(hash))
+        };
+        (rule.limits.iter().enumerate())
+            .map(|(index, limit)| Budget {
+                limit: limit.to_string(),
+                left: left(index).unwrap_or(0),
+                burst: limit.burst.value,
+                unit: limit.rate.value.unit,
+            })
+            .collect()
+    }
+
+    /// Clears these sources' debts to every `per = "source"` limit.
+    pub fn forgive(&self, prefixes: &[IpNet]) -> Result<()> {
+        let state = &self.filter.state;
+        let layout = &state.current()?.layout;
+        let regions = (layout.regions.iter()).filter(|it| it.meter.id.key.per == Per::Source);
+        let most = MOST_FORGIVEN / (regions.clone().count() * prefixes.len()).max(1);
+        self.on_live_state("", |host| {
+            for region in regions {
+                let table = state.table(layout, region, host.clocks.get());
+                let (key, plan) = (region.meter.id.key, KeyPlan::from(region.meter.id.key));
+                let keys = |prefix| keys_in(prefix, key).take(most.max(1));
+                for address in prefixes.iter().flat_map(keys).map(|key| key.addr()) {
+                    table.forgive(plan.hash_address(host, address.into(), address.is_ipv6()));
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+fn keys_in(prefix: &IpNet, key: Key) -> impl Iterator<Item = IpNet> {
+    let length = match prefix {
+        IpNet::V4(_) => key.prefix4,
+        IpNet::V6(_) => key.prefix6,
+    };
+    (prefix.subnets(length.max(prefix.prefix_len())).into_iter()).flatten()
+}
