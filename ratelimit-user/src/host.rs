@@ -63,6 +63,11 @@ impl<'a, W> Host<'a, W> {
             counters: vec![Counters::default(); slot::COUNT as usize].into(),
         }
     }
+
+    /// Goes on with the same policy and state, as compiled for another interface.
+    pub fn switch_to(&mut self, compiled: &'a Compiled) {
+        (self.memory.compiled, self.plan) = (compiled, compiled.plan());
+    }
 }
 
 impl<W: Word> Machine for Host<'_, W> {
@@ -131,8 +136,18 @@ impl Sandbox {
 
     /// Rule `n` counts in slot `FIRST_RULE + n`.
     pub fn new(policy: &Policy, interface: &str, has_link_header: bool) -> Self {
+        let compiled = Self::compile(policy, interface, has_link_header);
+        Self {
+            buckets: bytemuck::zeroed_vec((compiled.plan().bucket_bytes / SET_BYTES) as usize),
+            compiled,
+            ban_filter: bytemuck::zeroed_box(),
+        }
+    }
+
+    /// The plan for one interface. Any sandbox of the same policy can run it.
+    pub fn compile(policy: &Policy, interface: &str, has_link_header: bool) -> Compiled {
         let layout = Layout::fresh(0, &policy.meters);
-        let compiled = policy.compile(&Target {
+        policy.compile(&Target {
             interface,
             has_link_header,
             has_conntrack: false,
@@ -140,12 +155,7 @@ impl Sandbox {
             seeds: [0x5eed_0004, 0x5eed_0006],
             layout: &layout,
             slots: &Vec::from_iter(slot::FIRST_RULE..slot::COUNT),
-        });
-        Self {
-            compiled,
-            buckets: bytemuck::zeroed_vec((layout.bytes / SET_BYTES) as usize),
-            ban_filter: bytemuck::zeroed_box(),
-        }
+        })
     }
 
     /// `lists` is the policy's list table. The clocks start at zero.

@@ -12,3 +12,4 @@ pub mod kernel;
 pub mod lab;
 pub mod observe;
 pub mod policy;
+pub mod replay;

@@ -7,6 +7,7 @@ mod client;
 mod demo;
 mod explain;
 mod policy;
+mod replay;
 mod run;
 mod ssh;
 mod status;
@@ -63,6 +64,8 @@ enum Command {
     Explain(Question),
     /// Validate a rule file and say what it does, without privileges
     Check(check::Check),
+    /// Run a packet capture through a rule file, without privileges
+    Replay(replay::Replay),
     /// Print the JSON Schema of the rule file, for editors
     Schema,
     /// Apply the rule file and its lists now
@@ -166,6 +169,7 @@ fn dispatch(command: Command, context: &Context) -> Result<()> {
         Command::Status => status::status(context),
         Command::Explain(question) => explain::explain(context, &question),
         Command::Check(arguments) => check::check(context, arguments),
+        Command::Replay(arguments) => replay::replay(context, arguments),
         Command::Schema => check::schema(),
         Command::Reload(force) => policy::reload(context, force),
         Command::Try(arguments) => policy::begin_trial(context, arguments),

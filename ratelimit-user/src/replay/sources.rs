@@ -1,0 +1,148 @@
+//! Who sent a capture's packets: the most-dropped sources, and the peak rates of the busiest.
+
+use ipnet::IpNet;
+use ratelimit_core::Verdict;
+use ratelimit_core::key::mix;
+use ratelimit_core::packet::{Address, Packet};
+use serde::Serialize;
+
+use super::leaders::Leaders;
+use crate::config::format_prefix;
+
+const SECOND: u64 = 1_000_000_000;
+
+/// What `per = "source"` gives one budget.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Source {
+    /// In bits. Only IPv4 has 32.
+    length: u8,
+    network: Address,
+}
+
+impl Source {
+    fn of(packet: &Packet) -> Self {
+        let address = packet.source;
+        let (length, network) = match packet.is_v6() {
+            false => (32, address),
+            true if address.shares_its_subnet() => (128, address),
+            true => (64, Address { low: 0, ..address }),
+        };
+        Self { length, network }
+    }
+
+    pub fn hash(self) -> u64 {
+        mix(mix(self.network.high.swap_bytes() ^ u64::from(self.length)) ^ self.network.low)
+    }
+
+    fn text(self) -> String {
+        let address = self.network.to_ip(self.length != 32);
+        format_prefix(&IpNet::new_assert(address, self.length))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Amount {
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+/// Measures traffic in seconds, each of which starts at the first packet after the last one.
+#[derive(Clone, Default)]
+struct Gauge {
+    packets: u64,
+    second_ends: u64,
+    second: Amount,
+    peak: Amount,
+}
+
+impl Gauge {
+    #[inline]
+    fn add(&mut self, now: u64, bytes: u32) {
+        if now >= self.second_ends {
+            (self.second_ends, self.second) = (now + SECOND, Amount::default());
+        }
+        self.packets += 1;
+        self.second.packets += 1;
+        self.second.bytes += u64::from(bytes);
+        self.peak.packets = self.peak.packets.max(self.second.packets);
+        self.peak.bytes = self.peak.bytes.max(self.second.bytes);
+    }
+}
+
+pub struct Sources {
+    all: Gauge,
+    busy: Leaders<Gauge>,
+    dropped: Leaders<u64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Ranking {
+    pub most_dropped: Vec<Dropped>,
+    pub busiest: Vec<Busy>,
+    /// The most in one second from all sources together.
+    pub peak: Amount,
+    /// If not, there were too many sources to follow, and their figures are lower bounds.
+    pub sources_exact: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Dropped {
+    pub source: String,
+    pub dropped: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Busy {
+    pub source: String,
+    pub packets: u64,
+    /// The most in one second.
+    pub peak: Amount,
+}
+
+impl Sources {
+    pub fn new() -> Self {
+        Self {
+            all: Gauge::default(),
+            busy: Leaders::new(),
+            dropped: Leaders::new(),
+        }
+    }
+
+    #[inline]
+    pub fn add(&mut self, now: u64, packet: &Packet, verdict: Verdict) {
+        let source = Source::of(packet);
+        self.all.add(now, packet.length);
+        if let Some(gauge) = self.busy.see(source) {
+            gauge.add(now, packet.length);
+        }
+        if verdict == Verdict::Drop
+            && let Some(dropped) = self.dropped.see(source)
+        {
+            *dropped += 1;
+        }
+    }
+
+    pub fn ranking(&self, most: usize) -> Ranking {
+        let dropped = |(source, dropped): &(Source, u64)| Dropped {
+            source: source.text(),
+            dropped: *dropped,
+        };
+        let busy = |(source, gauge): &(Source, Gauge)| Busy {
+            source: source.text(),
+            packets: gauge.packets,
+            peak: gauge.peak,
+        };
+        let busiest = self.busy.top(most, |it| (it.peak.packets, it.packets));
+        Ranking {
+            most_dropped: self
+                .dropped
+                .top(most, |it| *it)
+                .into_iter()
+                .map(dropped)
+                .collect(),
+            busiest: busiest.into_iter().map(busy).collect(),
+            peak: self.all.peak,
+            sources_exact: self.busy.is_exact() && self.dropped.is_exact(),
+        }
+    }
+}
