@@ -3,6 +3,7 @@
 mod limit;
 mod lists;
 mod measure;
+mod replay;
 #[path = "../tests/rig/mod.rs"]
 mod rig;
 mod rules;
@@ -13,6 +14,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("rules", rules::first_and_last),
     ("bans", rules::beside_bans),
     ("lists", lists::look_ups),
+    ("replay", replay::cached_files),
 ];
 
 fn main() {

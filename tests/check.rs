@@ -1,14 +1,10 @@
 //! `check` and `schema`, run by a user with no privileges.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, symlink};
-use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::os::unix::fs::symlink;
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
-const NOBODY: u32 = 65534;
+use crate::support::folder::{Folder, Outcome};
 
 const RULES: &str = r#"interfaces = ["eth0"]
 allow = ["10.0.0.0/8"]
@@ -21,46 +17,12 @@ tcp_flags = "syn"
 limits = [{ rate = "10/min", burst = 5 }]
 "#;
 
-/// A folder that anyone can read, with a copy of the binary and `etc/drop.txt`.
-struct Folder(TempDir);
-
-struct Outcome {
-    status: i32,
-    out: String,
-    err: String,
-}
-
 impl Folder {
-    fn new() -> Self {
-        let folder = Self(TempDir::new().unwrap());
-        fs::set_permissions(&folder.0, Permissions::from_mode(0o755)).unwrap();
-        // Copied here, the file would be open for writing in other tests' children, and not run.
-        let mut copy = Command::new("cp");
-        copy.arg(env!("CARGO_BIN_EXE_ratelimit"))
-            .arg(folder.0.path());
-        assert!(copy.status().unwrap().success());
+    /// With the list `etc/drop.txt`.
+    fn with_list() -> Self {
+        let folder = Self::new();
         folder.write("etc/drop.txt", "192.0.2.0/24\n2001:db8::/32\n");
         folder
-    }
-
-    fn write(&self, name: &str, text: impl AsRef<[u8]>) {
-        let path = self.0.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, text).unwrap();
-    }
-
-    fn run(&self, arguments: &str) -> Outcome {
-        let mut command = Command::new(self.0.path().join("ratelimit"));
-        command.args(arguments.split(' ')).current_dir(&self.0);
-        if rustix::process::geteuid().is_root() {
-            command.uid(NOBODY).gid(NOBODY);
-        }
-        let output = command.output().unwrap();
-        Outcome {
-            status: output.status.code().unwrap(),
-            out: String::from_utf8(output.stdout).unwrap(),
-            err: String::from_utf8(output.stderr).unwrap(),
-        }
     }
 
     fn check(&self, rules: &str) -> Outcome {
@@ -76,19 +38,9 @@ impl Folder {
     }
 }
 
-impl Outcome {
-    #[track_caller]
-    fn assert(&self, status: i32, on_stderr: &[&str]) {
-        assert_eq!(self.status, status, "{}", self.err);
-        for text in on_stderr {
-            assert!(self.err.contains(text), "{text:?} is not in:\n{}", self.err);
-        }
-    }
-}
-
 #[test]
 fn a_valid_file_is_put_in_plain_words() {
-    let Outcome { status, out, err } = Folder::new().check(RULES);
+    let Outcome { status, out, err } = Folder::with_list().check(RULES);
     assert_eq!((status, err.as_str()), (0, ""));
     let (rules, memory) = out.split_once("Memory: ").unwrap();
     assert_eq!(
@@ -107,7 +59,7 @@ fn a_valid_file_is_put_in_plain_words() {
 
 #[test]
 fn json_has_the_lists_rules_and_memory() {
-    let folder = Folder::new();
+    let folder = Folder::with_list();
     let summary = folder.json(RULES);
     assert_eq!(
         summary["lists"],
@@ -123,7 +75,7 @@ fn json_has_the_lists_rules_and_memory() {
 
 #[test]
 fn warnings_leave_the_status_at_zero() {
-    let folder = Folder::new();
+    let folder = Folder::with_list();
     folder.write("etc/drop.txt", "192.0.2.1\n192.0.2\n192.168.0.0/16\n");
     let rules = format!("{RULES}\n[[rule]]\nname = \"office\"\nsource = \"10.1.0.0/16\"\n");
     let outcome = folder.check(&rules);
@@ -145,7 +97,7 @@ fn warnings_leave_the_status_at_zero() {
 
 #[test]
 fn invalid_input_gives_status_two_and_the_place() {
-    let folder = Folder::new();
+    let folder = Folder::with_list();
     let check = |old, new| folder.check(&RULES.replace(old, new));
     check("port =", "prot =").assert(2, &["etc/rules.toml:7:1", "^^^^", "did you mean `port`?"]);
     check("10/min", "10mb/s").assert(2, &["rules.toml:9:", "10Mbit/s", "10MB/s"]);
@@ -160,7 +112,7 @@ fn invalid_input_gives_status_two_and_the_place() {
 
 #[test]
 fn lists_are_beside_the_path_as_given_or_in_the_base_folder() {
-    let folder = Folder::new();
+    let folder = Folder::with_list();
     folder.write("staged/rules.toml", RULES);
     folder
         .run("check staged/rules.toml")
@@ -168,17 +120,13 @@ fn lists_are_beside_the_path_as_given_or_in_the_base_folder() {
     folder
         .run("check staged/rules.toml --base-dir etc")
         .assert(0, &[]);
-    symlink(
-        "../staged/rules.toml",
-        folder.0.path().join("etc/link.toml"),
-    )
-    .unwrap();
+    symlink("../staged/rules.toml", folder.path().join("etc/link.toml")).unwrap();
     folder.run("check etc/link.toml").assert(0, &[]);
 }
 
 #[test]
 fn files_saved_on_windows_give_the_same_policy() {
-    let folder = Folder::new();
+    let folder = Folder::with_list();
     let clean = folder.json(RULES);
     folder.write(
         "etc/drop.txt",
@@ -190,7 +138,7 @@ fn files_saved_on_windows_give_the_same_policy() {
 
 #[test]
 fn a_list_past_the_limit_is_refused() {
-    let folder = Folder::new();
+    let folder = Folder::with_list();
     folder.write("etc/drop.txt", "::2\n".repeat(4_000_001));
     folder
         .check(RULES)
@@ -199,7 +147,7 @@ fn a_list_past_the_limit_is_refused() {
 
 #[test]
 fn every_example_passes_with_no_warning() {
-    let folder = Folder::new();
+    let folder = Folder::with_list();
     for example in [
         include_str!("../examples/dns-resolver.toml"),
         include_str!("../examples/docker-behind-cdn.toml"),
@@ -214,6 +162,6 @@ fn every_example_passes_with_no_warning() {
 
 #[test]
 fn schema_prints_the_committed_schema() {
-    let printed = Folder::new().run("schema").out;
+    let printed = Folder::with_list().run("schema").out;
     assert!(printed == include_str!("../ratelimit.schema.json"));
 }

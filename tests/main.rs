@@ -6,6 +6,8 @@ mod demo;
 mod errors;
 mod flood;
 mod interfaces;
+mod nftables;
+mod replay;
 mod rig;
 mod support;
 mod traffic;

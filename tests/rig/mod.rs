@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "the tests and the benchmark each use a part")]
 
+pub mod capture;
 pub mod driver;
 pub mod frames;
 

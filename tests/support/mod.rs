@@ -1,5 +1,6 @@
 //! What the integration tests share.
 
+pub mod folder;
 mod instance;
 pub mod tun;
 

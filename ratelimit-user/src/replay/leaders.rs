@@ -53,7 +53,8 @@ impl<T: Clone + Default> Leaders<T> {
             let lowest = set.counts.into_iter().fold(u32::MAX, u32::min);
             if lowest > 0 {
                 self.misses += 1;
-                if (mix(self.misses) >> 32) * (u64::from(lowest) + 1) >> 32 != 0 {
+                let draw = mix(self.misses) >> 32;
+                if draw * (u64::from(lowest) + 1) > u32::MAX.into() {
                     return None;
                 }
             }

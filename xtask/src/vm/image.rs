@@ -11,12 +11,13 @@ use crate::process::{Run, command, root};
 /// The programs that `init` and the tests call. BusyBox supplies the shell and the small tools.
 const PROGRAMS: [&str; 4] = ["/bin/ip", "/sbin/ethtool", "/sbin/insmod", "/usr/sbin/nft"];
 
-const MODULES: [&str; 11] = [
+const MODULES: [&str; 12] = [
     "8021q",
     "bonding",
     "bridge",
     "nft_chain_nat",
     "nft_ct",
+    "nft_limit",
     "nft_masq",
     "nft_nat",
     "tun",

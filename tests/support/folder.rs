@@ -1,0 +1,79 @@
+//! The real binary, run by a user with no privileges.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use tempfile::TempDir;
+
+use super::{BINARY, assert_contains};
+
+const NOBODY: u32 = 65534;
+
+/// A folder that anyone can read, with a copy of the binary.
+pub struct Folder(TempDir);
+
+pub struct Outcome {
+    pub status: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Folder {
+    pub fn new() -> Self {
+        let folder = Self(TempDir::new().unwrap());
+        fs::set_permissions(&folder.0, Permissions::from_mode(0o755)).unwrap();
+        // Copied here, the file would be open for writing in other tests' children, and not run.
+        let copied = Command::new("cp").arg(BINARY).arg(folder.path()).status();
+        assert!(copied.unwrap().success());
+        folder
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn write(&self, name: &str, text: impl AsRef<[u8]>) {
+        let path = self.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+
+    /// `ratelimit` with these arguments, which are split at spaces.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(self.path().join("ratelimit"));
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(&self.0);
+        if rustix::process::geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    pub fn run(&self, arguments: &str) -> Outcome {
+        self.command(arguments).output().unwrap().into()
+    }
+}
+
+impl From<Output> for Outcome {
+    fn from(output: Output) -> Self {
+        Self {
+            status: output.status.code().unwrap(),
+            out: String::from_utf8(output.stdout).unwrap(),
+            err: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn assert(&self, status: i32, on_stderr: &[&str]) {
+        assert_eq!(self.status, status, "{}", self.err);
+        for text in on_stderr {
+            assert_contains(&self.err, text);
+        }
+    }
+}
