@@ -87,3 +87,70 @@ fn a_million_one_packet_sources_stay_within_a_shared_limit() {
     let passed = rig.rule(0).tallies[Verdict::Pass as usize].packets;
     assert!((7000..=10_000).contains(&passed), "{passed}");
 }
+
+/// A thousand regulars use a quarter of a shared limit. From second 30, `flood` gives the forged
+/// packets in each millisecond.
+fn regulars_stay_served(flood: impl Fn(u64) -> u32) {
+    const LIMIT: u64 = 4000;
+    let rig = Rig::new(
+        &catch_all(r#"{ rate = "4k/s", per = "all" }"#),
+        Setup::default(),
+    );
+    let forger = Driver::new(Target::Filter(&rig.program), ALL_NEW);
+    let source = |number: u64| from(&format!("198.18.{}.{}", number >> 8, number & 255));
+    let passed = || rig.rule(0).tallies[Verdict::Pass as usize].packets;
+    for millisecond in 0..30_000 {
+        rig.set_time(Duration::from_millis(millisecond));
+        assert_eq!(rig.send(&source(millisecond % 1000)), Verdict::Pass);
+        assert_eq!(
+            rig.send(&source(1000 + millisecond)),
+            Verdict::Pass,
+            "a newcomer in calm times"
+        );
+    }
+    let (before, mut kept) = (passed(), 0);
+    for millisecond in 0..40_000 {
+        rig.set_time(Duration::from_millis(30_000 + millisecond));
+        forger.flood(&from("10.0.0.1"), flood(millisecond));
+        kept += u64::from(rig.send(&source(millisecond % 1000)) == Verdict::Pass);
+    }
+    println!(
+        "regulars kept {kept} of 40,000, and {} passed in all",
+        passed() - before
+    );
+    assert!(kept >= 39_600, "{kept} of 40,000");
+    assert!(passed() - before <= 41 * LIMIT);
+}
+
+#[test]
+fn regulars_stay_served_in_a_sudden_flood_of_a_hundred_times_the_limit() {
+    regulars_stay_served(|_| 400);
+}
+
+#[test]
+fn regulars_stay_served_in_a_flood_that_ramps_up_slowly() {
+    regulars_stay_served(|millisecond| {
+        400_f64.powf((millisecond as f64 / 35_000.0).min(1.0).powi(4)) as u32
+    });
+}
+
+#[test]
+fn forged_sources_ban_no_bystander_and_push_out_no_ban() {
+    let rules = "[[rule]]\nname = \"all\"\nban = { after = 5 }\nlimits = [{ rate = \"1/s\" }]";
+    let rig = Rig::new(rules, Setup::default());
+    let offender = from("203.0.113.1");
+    (0..10).for_each(|_| _ = rig.send(&offender));
+    // Sources that repeat are refused too, and so fill the strikes and then the bans.
+    let floods = [ALL_NEW, Sources::Pool(150_000)]
+        .map(|sources| Driver::new(Target::Filter(&rig.program), sources));
+    for second in 1..=4 {
+        rig.set_time(Duration::from_secs(second));
+        floods[usize::from(second > 2)].flood(&from("10.0.0.1"), 2_000_000);
+        assert_eq!(rig.send(&offender), Verdict::Drop);
+        assert!(
+            (1..=250).all(|host| rig.send(&from(&format!("198.51.100.{host}"))) == Verdict::Pass)
+        );
+        assert!(second > 2 || rig.rule(0).bans == 1);
+    }
+    assert!(rig.rule(0).bans > 10_000, "{}", rig.rule(0).bans);
+}

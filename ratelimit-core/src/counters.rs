@@ -19,6 +19,8 @@ pub mod slot {
     /// Counts nothing, and holds the CPU's budget of samples.
     pub const SAMPLER: u32 = 7;
     pub const FIRST_RULE: u32 = 8;
+    /// No slot: the packet is counted in another [`Stage`](crate::machine::Stage).
+    pub const ELSEWHERE: u32 = u32::MAX;
     /// The rules of two policies are live during a reload.
     pub const COUNT: u32 = FIRST_RULE + 2 * crate::plan::MAX_RULES as u32;
 }
@@ -44,6 +46,14 @@ pub struct Counters {
     pub untracked: u64,
     /// Times that a key took the entry of another which still owed something.
     pub evicted: u64,
+    /// Refused, but passed with a DSCP.
+    pub marked: u64,
+    /// Packets that only shadow mode kept from being dropped.
+    pub would_drop: u64,
+    /// Packets that a shadow rule saw. Whatever decided them afterwards has them in its tallies.
+    pub shadowed: u64,
+    /// Sources that the rule has banned.
+    pub bans: u64,
 }
 
 impl Counters {

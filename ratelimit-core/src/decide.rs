@@ -1,11 +1,14 @@
 //! The steps that decide a packet, in order.
 
 use crate::counters::slot;
-use crate::machine::{Frame, Machine};
+use crate::enforce::{Outcome, enforce, may_hold};
+use crate::features::feature;
+use crate::machine::{Frame, Machine, Stage};
 use crate::packet::Packet;
 use crate::parse::{Unjudged, parse};
-use crate::plan::Class;
-use crate::{bans, classify, lifeline, limits, sample};
+use crate::plan::{Class, Rule};
+use crate::protect::{bans, breaker};
+use crate::{matching, sample};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
@@ -27,12 +30,20 @@ pub fn filter<M: Machine, F: Frame + ?Sized>(
     frame: &F,
     trace: impl FnOnce(Option<&Packet>, Decision),
 ) -> Verdict {
-    let (decision, length) = match parse(machine, frame) {
-        Ok(packet) => {
-            let decision = decide(machine, &packet);
-            trace(Some(&packet), decision);
-            (decision, packet.length)
+    match parse(machine, frame) {
+        // A small build gives each IP version code of its own, which never asks the version again.
+        Ok(packet) if !M::IS_LARGE && !packet.is_v6() => {
+            judge(machine, &packet.known_as_v4(), trace)
         }
+        Ok(packet) if !M::IS_LARGE => judge(
+            machine,
+            &Packet {
+                family: 1,
+                ..packet
+            },
+            trace,
+        ),
+        Ok(packet) => judge(machine, &packet, trace),
         Err(unjudged) => {
             let decision = match unjudged {
                 Unjudged::Link => pass(slot::LINK),
@@ -40,9 +51,31 @@ pub fn filter<M: Machine, F: Frame + ?Sized>(
                 Unjudged::Malformed => drop(slot::MALFORMED),
             };
             trace(None, decision);
-            (decision, 0)
+            count(machine, decision, 0)
         }
-    };
+    }
+}
+
+#[inline(always)]
+fn judge<M: Machine>(
+    machine: &M,
+    packet: &Packet,
+    trace: impl FnOnce(Option<&Packet>, Decision),
+) -> Verdict {
+    let decision = decide(machine, packet);
+    trace(Some(packet), decision);
+    count(machine, decision, packet.length)
+}
+
+#[inline(always)]
+fn count<M: Machine>(machine: &M, mut decision: Decision, length: u32) -> Verdict {
+    if M::STAGE == Stage::Stack && decision.slot < slot::FIRST_RULE {
+        return Verdict::Pass;
+    }
+    if machine.uses::<{ feature::DRY_RUN }>() && decision.verdict == Verdict::Drop {
+        machine.count(decision.slot, |counters| counters.would_drop += 1);
+        decision.verdict = Verdict::Pass;
+    }
     let is_due = machine.count(
         decision.slot,
         #[inline(always)]
@@ -54,7 +87,7 @@ pub fn filter<M: Machine, F: Frame + ?Sized>(
         },
     );
     if is_due == Some(true) {
-        core::hint::cold_path();
+        machine.seldom();
         sample::take(machine, decision);
     }
     decision.verdict
@@ -62,7 +95,7 @@ pub fn filter<M: Machine, F: Frame + ?Sized>(
 
 #[inline(always)]
 pub fn decide<M: Machine>(machine: &M, packet: &Packet) -> Decision {
-    let source = classify::source_class(machine, packet);
+    let source = matching::source_class(machine, packet);
     if source.standing & Class::ALLOWED != 0 {
         return pass(slot::ALLOWED);
     }
@@ -77,13 +110,57 @@ pub fn decide<M: Machine>(machine: &M, packet: &Packet) -> Decision {
         return drop(slot::BANNED);
     }
 
-    let Some(rule) = classify::first_match(machine, packet, &source) else {
+    if machine.uses::<{ feature::BANS_EVERYWHERE }>()
+        && breaker::is_banned(machine, packet, breaker::EVERYWHERE)
+    {
+        return drop(slot::BANNED);
+    }
+
+    let Some(mut rules) = matching::candidates(machine, packet, &source) else {
         return pass(slot::UNMATCHED);
     };
-    if limits::admit(machine, rule, packet).is_ok() || lifeline::spares(machine, rule, packet) {
-        pass(rule.slot)
-    } else {
-        drop(rule.slot)
+    // A shadow rule that comes first has its turn, and then the enforcing rules have theirs.
+    for _ in 0..2 {
+        let Some(rule) = matching::first_match(machine, packet, &mut rules) else {
+            break;
+        };
+        let is_shadow = rule.has::<{ feature::SHADOW }, M>(machine, Rule::SHADOW);
+        if is_shadow {
+            machine.rare();
+        }
+        let outcome = if M::STAGE != Stage::Stack || may_hold(machine, rule) {
+            enforce(machine, rule, packet)
+        } else {
+            Outcome::Deferred
+        };
+        if !is_shadow {
+            return conclude(machine, rule, packet, outcome);
+        }
+        if outcome != Outcome::Deferred {
+            machine.count(rule.slot, |counters| {
+                counters.shadowed += 1;
+                counters.would_drop +=
+                    u64::from(outcome == Outcome::Refused && rule.flags & Rule::MARKS == 0);
+            });
+        }
+        rules.keep(machine, &machine.plan().enforcing);
+    }
+    pass(slot::UNMATCHED)
+}
+
+#[inline(always)]
+fn conclude<M: Machine>(machine: &M, rule: &Rule, packet: &Packet, outcome: Outcome) -> Decision {
+    match outcome {
+        Outcome::Admitted => pass(rule.slot),
+        Outcome::Deferred => pass(slot::ELSEWHERE),
+        Outcome::Refused if rule.has::<{ feature::MARKING }, M>(machine, Rule::MARKS) => {
+            if !machine.uses::<{ feature::DRY_RUN }>() {
+                machine.set_dscp(packet, rule.dscp as u8);
+            }
+            machine.count(rule.slot, |counters| counters.marked += 1);
+            pass(rule.slot)
+        }
+        Outcome::Refused => drop(rule.slot),
     }
 }
 

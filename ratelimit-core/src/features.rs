@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use self::feature::*;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Features(pub u64);
@@ -10,14 +12,17 @@ pub struct Features(pub u64);
 /// The loader writes the answer over that number.
 pub const FEATURE_MARKER: i32 = 0x7ea7_0000;
 
-/// The offset of a jump that stands for [`Machine::rare`](crate::Machine::rare). The loader aims
+/// The offset of a jump that stands for [`Code::rare`](crate::machine::Code::rare). The loader aims
 /// it at [`COMPLETE_PROGRAM`], which it appends.
 pub const RESTART_MARKER: i16 = 0x7ea7;
 
+/// The offset of a jump that stands for [`Code::seldom`](crate::machine::Code::seldom).
+pub const SELDOM_MARKER: i16 = 0x7ea6;
+
 /// The entry point that has code for every case.
 pub const COMPLETE_PROGRAM: &str = "complete";
-/// The same, and it logs each decision.
-pub const TRACED_PROGRAM: &str = "traced";
+/// Where the same jump goes from there, to log a decision.
+pub const LOG_PROGRAM: &str = "log";
 
 /// More markers, for numbers that differ from kernel to kernel.
 pub mod conntrack {
@@ -53,14 +58,34 @@ pub mod feature {
     pub const CONNTRACK: u32 = 12;
     /// A rule has more than one limit.
     pub const STACKED: u32 = 13;
-    pub const BYTES: u32 = 15;
-    pub const FINE_CLOCK: u32 = 16;
+    pub const BYTES: u32 = 14;
+    pub const FINE_CLOCK: u32 = 15;
     /// A key that is not a source prefix.
-    pub const OTHER_KEYS: u32 = 17;
+    pub const OTHER_KEYS: u32 = 16;
     /// A rule has a rate of zero.
-    pub const CLOSED: u32 = 18;
+    pub const CLOSED: u32 = 17;
     /// The buckets are too large to address directly.
-    pub const HUGE: u32 = 19;
+    pub const HUGE: u32 = 18;
+    /// Fixed or sliding windows.
+    pub const WINDOWS: u32 = 19;
+    /// A limit keeps more than one word for a key: a sliding window, or warm-up.
+    pub const WIDE: u32 = 20;
+    pub const REGULARS: u32 = 21;
+    pub const DELAY: u32 = 22;
+    pub const OVERLOAD: u32 = 23;
+    pub const BREAKER: u32 = 24;
+    /// A rule's `ban` holds everywhere.
+    pub const BANS_EVERYWHERE: u32 = 25;
+    pub const CONNECTION_LIMIT: u32 = 26;
+    pub const YIELDING: u32 = 27;
+    pub const MARKING: u32 = 28;
+    pub const ROLLOUT: u32 = 29;
+    /// A rule is in shadow mode.
+    pub const SHADOW: u32 = 30;
+    /// The whole policy is.
+    pub const DRY_RUN: u32 = 31;
+    /// Each decision is logged.
+    pub const TRACE: u32 = 32;
 }
 
 impl Features {
@@ -98,32 +123,46 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// One per-source limit on everything.
+    /// One per-source token bucket on everything.
     pub const SINGLE: Self = Self {
         program: "single",
-        features: Features::of(&[feature::RAW_IP, feature::BYTES]),
+        features: Features::of(&[RAW_IP, BYTES]),
     };
+    /// One per-source limit of any algorithm on everything.
+    pub const TIMED: Self = Self::SINGLE.and("timed", &[FINE_CLOCK, WINDOWS, WIDE]);
     /// One per-source limit for each protocol, as in `run IFACE --rate R`.
-    pub const SIMPLE: Self = Self {
-        program: "simple",
-        features: Features(
-            Self::SINGLE.features.0
-                | Features::of(&[
-                    feature::MATCHING,
-                    feature::CONNECTION,
-                    feature::CONNTRACK,
-                    feature::FINE_CLOCK,
-                ])
-                .0,
-        ),
-    };
+    pub const SIMPLE: Self =
+        Self::SINGLE.and("simple", &[MATCHING, CONNECTION, CONNTRACK, FINE_CLOCK]);
+    /// Rules, lists and stacked token buckets.
+    pub const USUAL: Self = Self::SIMPLE.and(
+        "usual",
+        &[
+            DETAIL,
+            PORT,
+            SOURCE_PORT,
+            LENGTH,
+            SOURCE,
+            LISTS,
+            STACKED,
+            OTHER_KEYS,
+            CLOSED,
+            REGULARS,
+        ],
+    );
     pub const FULL: Self = Self {
         program: "full",
         features: Features::ALL,
     };
 
+    const fn and(self, program: &'static str, more: &[u32]) -> Self {
+        Self {
+            program,
+            features: Features(self.features.0 | Features::of(more).0),
+        }
+    }
+
     pub fn smallest_for(features: Features) -> Self {
-        [Self::SINGLE, Self::SIMPLE]
+        [Self::SINGLE, Self::SIMPLE, Self::TIMED, Self::USUAL]
             .into_iter()
             .find(|shape| features.within(shape.features))
             .unwrap_or(Self::FULL)

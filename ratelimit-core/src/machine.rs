@@ -11,6 +11,7 @@ use crate::counters::Counters;
 use crate::decide::Decision;
 use crate::packet::{Connection, Packet};
 use crate::plan::Plan;
+use crate::protect::breaker::{Docket, Offender, Record};
 use crate::table::Set;
 
 /// The bytes of one received frame.
@@ -44,6 +45,8 @@ pub trait Word {
     fn swap_if(&self, old: u64, new: u64) -> u64;
     /// Adds atomically, wrapping.
     fn add(&self, amount: u64);
+    /// Sets these bits atomically.
+    fn set_bits(&self, bits: u64);
 }
 
 #[cfg(target_has_atomic = "64")]
@@ -59,6 +62,10 @@ impl Word for core::sync::atomic::AtomicU64 {
 
     fn add(&self, amount: u64) {
         self.fetch_add(amount, SeqCst);
+    }
+
+    fn set_bits(&self, bits: u64) {
+        self.fetch_or(bits, SeqCst);
     }
 }
 
@@ -77,6 +84,10 @@ impl Word for Cell<u64> {
     fn add(&self, amount: u64) {
         self.update(|word| word.wrapping_add(amount));
     }
+
+    fn set_bits(&self, bits: u64) {
+        self.update(|word| word | bits);
+    }
 }
 
 /// A block of read-only memory.
@@ -88,7 +99,19 @@ pub enum Block {
     Lists,
 }
 
-pub trait Machine {
+/// Where a decision runs. XDP cannot hold a packet, so for a rule with `max_delay` it only refuses
+/// what would wait too long, and a second decision, further on, charges and counts the rest.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    /// On the host, which needs no second stage.
+    Only,
+    Driver,
+    Stack,
+}
+
+pub trait Machine: Code {
+    const STAGE: Stage = Stage::Only;
+
     type Word: Word;
 
     /// This build is large enough that the verifier must not walk it for each kind of packet.
@@ -114,10 +137,34 @@ pub trait Machine {
 
     fn connection(&self, packet: &Packet) -> Connection;
 
+    /// An entry of a rule's `ban`.
+    fn record(&self, docket: Docket, offender: &Offender) -> Option<Record>;
+    /// Returns whether there was room.
+    fn set_record(&self, docket: Docket, offender: &Offender, record: &Record) -> bool;
+
+    /// Rewrites the frame that is being decided.
+    fn set_dscp(&self, _packet: &Packet, _dscp: u8) {}
+
+    /// Asks that the packet, if it passes, wait this many nanoseconds, which may be none.
+    fn hold(&self, _nanos: u64) {}
+
+    /// How many packets the stack has merged into this one. At most 64.
+    #[inline(always)]
+    fn segments(&self) -> u32 {
+        1
+    }
+
     /// Sends the daemon the frame that is being decided. Returns whether that worked.
     fn send_sample(&self, _decision: Decision, _weight: u32) -> bool {
         false
     }
+}
+
+/// Hints about the code itself, which matter only in the kernel.
+pub trait Code {
+    /// Marks the less usual way, so that the code of the other runs straight on.
+    #[inline(always)]
+    fn seldom(&self) {}
 
     /// Marks a case that few packets meet. Nothing may have been written or counted yet: the
     /// kernel first runs a build of the decision that has no code for these cases, and here it
@@ -145,3 +192,8 @@ pub trait Machine {
         &table[self.hide(index) as usize & (N - 1)]
     }
 }
+
+/// For the host's own work on the tables.
+pub struct Native;
+
+impl Code for Native {}

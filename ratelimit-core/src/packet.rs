@@ -99,12 +99,21 @@ pub struct Packet {
     pub detail: u32,
     /// The outermost tag, or 0.
     pub vlan: u32,
+    /// Where the IP header is in the frame.
+    pub offset: u32,
 }
 
 impl Packet {
     #[inline(always)]
     pub const fn is_v6(&self) -> bool {
         self.family != 0
+    }
+
+    /// The same IPv4 packet, with what that implies spelled out for the compiler.
+    #[inline(always)]
+    pub const fn known_as_v4(mut self) -> Self {
+        (self.family, self.source.low, self.destination.low) = (0, 0, 0);
+        self
     }
 
     #[inline(always)]

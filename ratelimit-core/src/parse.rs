@@ -61,8 +61,10 @@ pub fn parse<M: Machine, F: Frame + ?Sized>(machine: &M, frame: &F) -> Result<Pa
         ports: 0,
         detail: 0,
         vlan: 0,
+        offset: 0,
     };
     let (ether_type, at) = link(machine, frame, &mut packet)?;
+    packet.offset = at as u32;
     match ether_type {
         IPV4 => ipv4(machine, frame, at, &mut packet)?,
         IPV6 => ipv6(machine, frame, at, &mut packet)?,
@@ -84,6 +86,7 @@ pub fn parse<M: Machine, F: Frame + ?Sized>(machine: &M, frame: &F) -> Result<Pa
         packet.ports ^= zero;
         packet.detail ^= zero;
         packet.vlan ^= zero;
+        packet.offset ^= zero;
     }
     Ok(packet)
 }
@@ -105,6 +108,7 @@ fn link<M: Machine, F: Frame + ?Sized>(
     if machine.hide(ether_type.into()) == IPV4.into() {
         return Ok((IPV4, at));
     }
+    machine.seldom();
     for depth in 0..MAX_VLAN_TAGS {
         if !matches!(ether_type, DOT1Q | DOT1AD) {
             break;

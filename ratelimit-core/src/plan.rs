@@ -3,16 +3,19 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::bucket::Bucket;
-use crate::classify::RuleSet;
 use crate::features::Features;
 use crate::key::KeyPlan;
 use crate::lifeline::LIFELINES;
+use crate::machine::Machine;
+use crate::matching::RuleSet;
 use crate::ranges::Node;
 use crate::sample::Sampling;
 use crate::table::Region;
 
 pub const MAX_RULES: usize = 256;
 pub const MAX_LIMITS: usize = 4;
+/// How many rules can yield to one.
+pub const MAX_GAUGES: usize = 4;
 
 /// The start of [`Block::Plan`](crate::machine::Block). Tables whose size varies follow it, and
 /// the fields that name them hold byte offsets.
@@ -26,6 +29,16 @@ pub struct Plan {
     pub list_bytes: u64,
     pub bucket_bytes: u64,
     pub sampling: Sampling,
+    /// The ticks in a second.
+    pub second: u64,
+
+    /// Where the [`hints`](crate::protect::hints) and the bitmap of automatic bans are in the buckets.
+    pub hints: u64,
+    pub suspects: u64,
+    pub regulars: Region,
+    /// The key of regulars and of connections, and that of automatic bans.
+    pub source_key: KeyPlan,
+    pub ban_key: KeyPlan,
 
     pub sources: AddressTable,
     pub destinations: AddressTable,
@@ -36,9 +49,12 @@ pub struct Plan {
     pub source_ports: NumberTable,
     pub lengths: NumberTable,
     pub vlans: NumberTable,
+    pub rollouts: NumberTable,
 
     /// Rules that name no source.
     pub any_source: RuleSet,
+    /// Rules that are not in shadow mode.
+    pub enforcing: RuleSet,
     /// By [`Connection`](crate::packet::Connection).
     pub by_connection: [RuleSet; 4],
     /// By [`Lifeline`](crate::lifeline::Lifeline).
@@ -93,6 +109,18 @@ pub struct Rule {
     pub named_lifelines: u32,
     /// The narrowest key comes first.
     pub limits: [Limit; MAX_LIMITS],
+
+    /// Where in the buckets it notes a flood, and where the gauge that it yields to is.
+    pub flood: u64,
+    pub yields_to: u64,
+    /// Where in the plan the [`Gauge`]s of the rules that yield to it are.
+    pub gauges: u64,
+    pub gauge_count: u16,
+    pub dscp: u16,
+    /// Zero is no limit.
+    pub most_connections: u32,
+    pub connections: Region,
+    pub breaker: Breaker,
 }
 
 impl Rule {
@@ -102,6 +130,19 @@ impl Rule {
     pub const ASKS_CONNECTION: u32 = 2;
     /// One of its limits needs the fine clock.
     pub const FINE_CLOCK: u32 = 4;
+    /// It has a `per = "all"` limit.
+    pub const SHARED: u32 = 8;
+    pub const HOLDS: u32 = 16;
+    pub const BANS: u32 = 32;
+    pub const YIELDS: u32 = 64;
+    pub const MARKS: u32 = 128;
+    pub const SHADOW: u32 = 256;
+
+    /// Whether the rule has `flag`, which only a policy that uses `FEATURE` can set.
+    #[inline(always)]
+    pub fn has<const FEATURE: u32, M: Machine>(&self, machine: &M, flag: u32) -> bool {
+        machine.uses::<FEATURE>() && self.flags & flag != 0
+    }
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -110,4 +151,29 @@ pub struct Limit {
     pub region: Region,
     pub bucket: Bucket,
     pub key: KeyPlan,
+    /// Where in the buckets its keys' further words are.
+    pub side: u64,
+}
+
+/// A rule's `ban`. Times are in ticks.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Breaker {
+    /// Stands for the rule's name. Never zero.
+    pub id: u64,
+    /// `id`, or [`EVERYWHERE`](crate::protect::breaker::EVERYWHERE).
+    pub scope: u64,
+    pub after: u64,
+    pub within: u64,
+    pub length: u64,
+    pub longest: u64,
+}
+
+/// See [`yielding`](crate::protect::yielding).
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Gauge {
+    pub limit: Limit,
+    /// For how many ticks an overflow makes the rule busy.
+    pub hold: u64,
 }

@@ -23,19 +23,32 @@ impl<'a> XdpFrame<'a> {
             end: hide(context.data_end() as u64) as usize,
         }
     }
+
+    #[inline(always)]
+    pub fn bytes_mut<const N: usize>(&mut self, at: usize) -> Option<&mut [u8; N]> {
+        // SAFETY: the bytes lie within the frame, and the parser has let go of them.
+        Some(unsafe { &mut *(self.address::<N>(at)? as *mut [u8; N]) })
+    }
+
+    #[inline(always)]
+    fn address<const N: usize>(&self, at: usize) -> Option<u64> {
+        // The verifier ties a bounds check to one register, so the check and the reads must
+        // come from the same sum.
+        let first = hide((self.start + at) as u64);
+        if first + N as u64 > self.end as u64 {
+            return None;
+        }
+        // SAFETY: a frame is never at address zero.
+        unsafe { core::hint::assert_unchecked(first != 0) };
+        Some(first)
+    }
 }
 
 impl Frame for XdpFrame<'_> {
     #[inline(always)]
     fn bytes<const N: usize>(&self, at: usize) -> Option<&[u8; N]> {
-        // The verifier ties a bounds check to one register, so the check and the reads must
-        // come from the same sum.
-        let first = hide((self.start + at) as u64) as usize;
-        if first + N > self.end {
-            return None;
-        }
         // SAFETY: the bytes lie within the frame, which lasts as long as the program runs.
-        Some(unsafe { reference(first as u64) })
+        Some(unsafe { reference(self.address::<N>(at)?) })
     }
 
     #[inline(always)]

@@ -7,13 +7,16 @@ use aya_ebpf::programs::XdpContext;
 use bytemuck::Pod;
 use ratelimit_core::bans::{BanFilter, BanKey, Sentence};
 use ratelimit_core::counters::Counters;
-use ratelimit_core::features::{FEATURE_MARKER, RESTART_MARKER, feature};
-use ratelimit_core::machine::Block;
+use ratelimit_core::features::{FEATURE_MARKER, RESTART_MARKER, SELDOM_MARKER, feature};
+use ratelimit_core::machine::{Block, Code, Stage};
 use ratelimit_core::packet::{Connection, Packet};
 use ratelimit_core::plan::Plan;
+use ratelimit_core::protect::breaker::{Docket, Offender, Record};
+use ratelimit_core::protect::mark;
 use ratelimit_core::table::{SET_BYTES, Set};
 use ratelimit_core::{Decision, Features, Machine, Word};
 
+use crate::frame::XdpFrame;
 use crate::word::SharedWord;
 use crate::{connection, maps, sample};
 
@@ -24,7 +27,8 @@ pub struct Kernel<'a, const SHAPE: u64, const HURRIED: bool>(pub &'a XdpContext)
 impl<const SHAPE: u64, const HURRIED: bool> Machine for Kernel<'_, SHAPE, HURRIED> {
     type Word = SharedWord;
 
-    const IS_LARGE: bool = SHAPE == Features::ALL.0;
+    const IS_LARGE: bool = Features(SHAPE).has(feature::STACKED);
+    const STAGE: Stage = Stage::Driver;
 
     #[inline(always)]
     fn uses<const FEATURE: u32>(&self) -> bool {
@@ -112,13 +116,41 @@ impl<const SHAPE: u64, const HURRIED: bool> Machine for Kernel<'_, SHAPE, HURRIE
     }
 
     #[inline(always)]
+    fn record(&self, docket: Docket, offender: &Offender) -> Option<Record> {
+        // SAFETY: as for a sentence.
+        unsafe { maps::docket(docket).get(offender).copied() }
+    }
+
+    #[inline(always)]
+    fn set_record(&self, docket: Docket, offender: &Offender, record: &Record) -> bool {
+        maps::docket(docket).insert(offender, record, 0).is_ok()
+    }
+
+    #[inline(always)]
+    fn set_dscp(&self, packet: &Packet, dscp: u8) {
+        let at = hide(packet.offset.into()) as usize & 0x3f;
+        if let Some(header) = XdpFrame::new(self.0).bytes_mut(at) {
+            mark::set_dscp(header, packet.is_v6(), dscp);
+        }
+    }
+
+    #[inline(always)]
     fn send_sample(&self, decision: Decision, weight: u32) -> bool {
         sample::send(self, self.0, decision, weight)
+    }
+}
+
+impl<const SHAPE: u64, const HURRIED: bool> Code for Kernel<'_, SHAPE, HURRIED> {
+    #[inline(always)]
+    fn seldom(&self) {
+        core::hint::cold_path();
+        // SAFETY: the loader takes this out.
+        unsafe { asm!("goto +{}", const SELDOM_MARKER, options(nomem, nostack)) };
     }
 
     #[inline(always)]
     fn rare(&self) {
-        core::hint::cold_path();
+        self.seldom();
         if HURRIED {
             // SAFETY: the loader aims this at the start of a program, which needs only the context.
             unsafe {
@@ -138,7 +170,7 @@ impl<const SHAPE: u64, const HURRIED: bool> Machine for Kernel<'_, SHAPE, HURRIE
     }
 }
 
-/// See [`Machine::hide`].
+/// See [`Code::hide`].
 #[inline(always)]
 pub fn hide(mut value: u64) -> u64 {
     // SAFETY: there is no instruction here.

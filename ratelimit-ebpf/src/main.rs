@@ -19,42 +19,34 @@ mod word;
 use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS};
 use aya_ebpf::macros::xdp;
 use aya_ebpf::programs::XdpContext;
+use ratelimit_core::features::feature;
 use ratelimit_core::packet::Packet;
-use ratelimit_core::{Decision, Features, Shape, Verdict, filter};
+use ratelimit_core::{Decision, Features, Machine, Shape, Verdict, filter};
 
 use crate::frame::XdpFrame;
 use crate::machine::Kernel;
 
-#[xdp(frags)]
-#[inline(always)]
-pub fn single(context: XdpContext) -> u32 {
-    run::<{ Shape::SINGLE.features.0 }, true>(&context, |_, _| ())
+macro_rules! hurried {
+    ($($name:ident: $shape:expr),*) => {$(
+        #[xdp(frags)]
+        #[inline(always)]
+        pub fn $name(context: XdpContext) -> u32 {
+            run::<{ $shape.features.0 }, true>(&context, |_, _| ())
+        }
+    )*};
 }
 
-#[xdp(frags)]
-#[inline(always)]
-pub fn simple(context: XdpContext) -> u32 {
-    run::<{ Shape::SIMPLE.features.0 }, true>(&context, |_, _| ())
-}
-
-#[xdp(frags)]
-#[inline(always)]
-pub fn full(context: XdpContext) -> u32 {
-    run::<{ Shape::FULL.features.0 }, true>(&context, |_, _| ())
-}
+hurried!(single: Shape::SINGLE, timed: Shape::TIMED, simple: Shape::SIMPLE, usual: Shape::USUAL, full: Shape::FULL);
 
 #[xdp(frags)]
 #[inline(always)]
 pub fn complete(context: XdpContext) -> u32 {
-    run::<{ Features::ALL.0 }, false>(&context, |_, _| ())
-}
-
-#[xdp(frags)]
-#[inline(always)]
-pub fn traced(context: XdpContext) -> u32 {
-    run::<{ Features::ALL.0 }, false>(&context, |packet, decision| {
-        trace::log(&context, packet, decision);
-    })
+    let mut slot = 0;
+    let action = run::<{ Features::ALL.0 }, false>(&context, |_, decision| slot = decision.slot);
+    if Kernel::<{ Features::ALL.0 }, false>(&context).uses::<{ feature::TRACE }>() {
+        trace::go_to_log(&context, action, slot);
+    }
+    action
 }
 
 /// Writes the coarse clock into the frame. The host runs it, as no system call reads that clock.

@@ -5,6 +5,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 use ratelimit_core::bans::{BanKey, Sentence};
 use ratelimit_core::counters::Counters;
+use ratelimit_core::protect::breaker::{Docket, Offender, Record};
 use ratelimit_core::table::Set;
 
 #[map]
@@ -12,6 +13,12 @@ pub static COUNTERS: PerCpuArray<Counters> = PerCpuArray::with_max_entries(0, 0)
 
 #[map]
 pub static SENTENCES: HashMap<BanKey, Sentence> = HashMap::with_max_entries(0, 0);
+
+#[map]
+pub static STRIKES: HashMap<Offender, Record> = HashMap::with_max_entries(0, 0);
+
+#[map]
+pub static AUTO_BANS: HashMap<Offender, Record> = HashMap::with_max_entries(0, 0);
 
 #[map]
 pub static SAMPLES: RingBuf = RingBuf::with_byte_size(0, 0);
@@ -59,3 +66,11 @@ block!(
     ban_filter,
     ".data.ban_filter"
 );
+
+#[inline(always)]
+pub fn docket(docket: Docket) -> &'static HashMap<Offender, Record> {
+    match docket {
+        Docket::Strikes => &STRIKES,
+        Docket::Bans => &AUTO_BANS,
+    }
+}

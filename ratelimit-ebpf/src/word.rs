@@ -1,7 +1,7 @@
 //! A word of map memory that all CPUs share.
 
 use core::cell::UnsafeCell;
-use core::intrinsics::{AtomicOrdering, atomic_cxchg, atomic_xadd};
+use core::intrinsics::{AtomicOrdering, atomic_cxchg, atomic_or, atomic_xadd};
 
 use ratelimit_core::Word;
 
@@ -26,5 +26,11 @@ impl Word for SharedWord {
     fn add(&self, amount: u64) {
         // SAFETY: as above.
         unsafe { atomic_xadd::<_, _, { AtomicOrdering::Relaxed }>(self.0.get(), amount) };
+    }
+
+    #[inline(always)]
+    fn set_bits(&self, bits: u64) {
+        // SAFETY: as above.
+        unsafe { atomic_or::<_, _, { AtomicOrdering::Relaxed }>(self.0.get(), bits) };
     }
 }

@@ -1,18 +1,20 @@
 //! The host as the core's [`Machine`], so that it can run the very decision that the kernel runs.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 
 use bytemuck::Pod;
 use ratelimit_core::bans::{BanFilter, BanKey, Sentence};
 use ratelimit_core::bucket::Clocks;
 use ratelimit_core::counters::{Counters, slot};
-use ratelimit_core::machine::Block;
+use ratelimit_core::machine::{Block, Code};
 use ratelimit_core::packet::{Connection, Packet};
 use ratelimit_core::plan::Plan;
+use ratelimit_core::protect::breaker::{CAPACITY, Docket, Offender, Record};
 use ratelimit_core::table::{SET_BYTES, Set};
 use ratelimit_core::{Frame, Machine, Word};
 
-use crate::policy::{Compiled, Layout, Policy, Target};
+use crate::policy::{Compiled, Layout, Policy, Target, Timebase};
 
 /// The start of a frame, as a capture or a sample keeps it. It is judged by its real length.
 pub struct Snapped<'a> {
@@ -51,6 +53,10 @@ pub struct Host<'a, W> {
     pub connection: Cell<Connection>,
     /// By slot.
     pub counters: RefCell<Vec<Counters>>,
+    /// By [`Docket`].
+    pub dockets: RefCell<[HashMap<Offender, Record>; 2]>,
+    /// The nanoseconds that `max_delay` last asked a packet to wait.
+    pub held: Cell<u64>,
 }
 
 impl<'a, W> Host<'a, W> {
@@ -60,6 +66,8 @@ impl<'a, W> Host<'a, W> {
             memory,
             clocks: clocks.into(),
             connection: Cell::default(),
+            dockets: RefCell::default(),
+            held: Cell::default(),
             counters: vec![Counters::default(); slot::COUNT as usize].into(),
         }
     }
@@ -69,6 +77,8 @@ impl<'a, W> Host<'a, W> {
         (self.memory.compiled, self.plan) = (compiled, compiled.plan());
     }
 }
+
+impl<W> Code for Host<'_, W> {}
 
 impl<W: Word> Machine for Host<'_, W> {
     type Word = W;
@@ -118,6 +128,26 @@ impl<W: Word> Machine for Host<'_, W> {
         self.clocks.get().nanos
     }
 
+    fn record(&self, docket: Docket, offender: &Offender) -> Option<Record> {
+        self.dockets.borrow()[docket as usize]
+            .get(offender)
+            .copied()
+    }
+
+    fn set_record(&self, docket: Docket, offender: &Offender, record: &Record) -> bool {
+        let records = &mut self.dockets.borrow_mut()[docket as usize];
+        if docket == Docket::Strikes && records.len() == CAPACITY as usize {
+            records.clear();
+        }
+        let has_room = records.len() < CAPACITY as usize || records.contains_key(offender);
+        records.extend(has_room.then_some((*offender, *record)));
+        has_room
+    }
+
+    fn hold(&self, nanos: u64) {
+        self.held.set(nanos);
+    }
+
     fn connection(&self, _: &Packet) -> Connection {
         self.connection.get()
     }
@@ -146,12 +176,15 @@ impl Sandbox {
 
     /// The plan for one interface. Any sandbox of the same policy can run it.
     pub fn compile(policy: &Policy, interface: &str, has_link_header: bool) -> Compiled {
-        let layout = Layout::fresh(0, &policy.meters);
+        let layout = Layout::fresh(0, &policy.needs);
         policy.compile(&Target {
             interface,
             has_link_header,
             has_conntrack: false,
-            tick_nanos: Self::TICK_NANOS,
+            timebase: Timebase {
+                tick_nanos: Self::TICK_NANOS,
+                wall_offset: Clocks::default(),
+            },
             seeds: [0x5eed_0004, 0x5eed_0006],
             layout: &layout,
             slots: &Vec::from_iter(slot::FIRST_RULE..slot::COUNT),

@@ -176,7 +176,10 @@ fn a_size_limit_that_is_owed_nothing_admits_a_jumbo_frame_and_charges_all_of_it(
 #[test]
 fn an_entry_that_the_clock_has_lapped_owes_nothing() {
     let twins = Twins::limited(r#"{ rate = "100k/s", burst = 1 }"#);
-    let pace = twins.rig.layout.regions[0].meter.bucket(1).pace;
+    let pace = twins.rig.layout.regions[0]
+        .meter
+        .bucket(&crate::rig::TIMEBASE)
+        .pace;
     let lap = Duration::from_nanos(u64::MAX / pace);
     for share in [0.3, 0.6, 0.99, 1.4] {
         twins.set_time(Duration::ZERO);
@@ -221,6 +224,17 @@ fn two_cpus_pass_exactly_the_burst() {
         (r#"{ rate = "1/h", burst = 1000 }"#, 1, 1000),
         (r#"{ rate = "1/h", burst = 30000 }"#, 1, 30000),
         (stacked, 3, 30000),
+        (
+            r#"{ rate = "30k/d", algorithm = "fixed-window" }"#,
+            1,
+            30000,
+        ),
+        (
+            r#"{ rate = "30k/d", algorithm = "sliding-window" }"#,
+            1,
+            30000,
+        ),
+        (r#"{ rate = "1/h", algorithm = "leaky-bucket" }"#, 500, 500),
     ];
     for (limits, sources, due) in cases {
         let rig = Rig::new(&catch_all(limits), Setup::default());

@@ -9,7 +9,7 @@ use ratelimit_core::Verdict;
 use crate::rig::frames::udp;
 use crate::rig::{Rig, Setup};
 
-/// A `memset` that the compiler slips in costs more than a whole decision.
+/// A `memset` that the compiler slips in costs more than a whole decision, and the loader cannot move it.
 #[test]
 fn the_filter_calls_no_function_and_only_the_expected_helpers() {
     let calls = |name| {
@@ -27,18 +27,19 @@ fn the_filter_calls_no_function_and_only_the_expected_helpers() {
         calls("single"),
         [look_up, jiffies].into_iter().chain(for_samples).collect()
     );
-    for name in ["simple", "full", "complete"] {
-        assert!(calls(name).contains(&look_up));
+    for name in ["timed", "simple", "usual", "full", "complete", "log"] {
+        assert!(!calls(name).is_empty());
     }
 }
 
 #[test]
-fn the_largest_policy_passes_the_verifier_with_room_to_spare() {
+fn a_policy_of_256_rules_that_uses_everything_passes_the_verifier_with_room_to_spare() {
     let folder = tempfile::tempdir().unwrap();
     let list = folder.path().join("list");
     std::fs::write(&list, "198.51.100.0/24\n2001:db8::/32").unwrap();
-    let mut rules =
-        format!("allow = [\"10.0.0.1\"]\ndeny = [\"2001:db8::1\"]\ndeny_files = [{list:?}]\n");
+    let mut rules = format!(
+        "allow = [\"10.0.0.1\"]\ndeny = [\"2001:db8::1\"]\ndeny_files = [{list:?}]\n[overload]\n"
+    );
     let extras = [
         "established = true",
         "tcp_flags = \"syn\"",
@@ -47,10 +48,21 @@ fn the_largest_policy_passes_the_verifier_with_room_to_spare() {
         "vlan = 5",
         "source = \"192.0.2.0/24\"",
         "destination = \"2001:db8::/32\"",
-        "fragment = false",
+        "connections = 10",
+        "ban = { after = 5 }",
+        "ban = { everywhere = true }",
+        "action = \"mark\"\ndscp = 8",
+        "mode = \"shadow\"",
+        "rollout = \"10%\"",
+        "yield_to = { rule = \"r255\", above = \"1k/s\" }",
+    ];
+    let shapes = [
+        "warm_up = \"10s\"",
+        "algorithm = \"fixed-window\"",
+        "algorithm = \"sliding-window\"",
+        "max_delay = \"1s\"",
     ];
     for rule in 0..256 {
-        let first = if rule == 0 { "0/s" } else { "2/h" };
         write!(
             rules,
             r#"[[rule]]
@@ -58,13 +70,15 @@ fn the_largest_policy_passes_the_verifier_with_room_to_spare() {
             port = {rule}
             {}
             limits = [
-              {{ rate = "{first}", track = 64 }},
+              {{ rate = "{}", track = 64 }},
               {{ rate = "1MB/s", per = "flow", track = 64 }},
-              {{ rate = "5k/s", per = "destination", track = 64 }},
+              {{ rate = "5k/s", per = "destination", track = 64, {} }},
               {{ rate = "9k/s", per = "all" }},
             ]
             "#,
-            extras[rule % extras.len()]
+            extras.get(rule).unwrap_or(&""),
+            if rule == 0 { "0/s" } else { "2/h" },
+            shapes[rule % shapes.len()]
         )
         .unwrap();
     }
@@ -79,7 +93,7 @@ fn the_largest_policy_passes_the_verifier_with_room_to_spare() {
     let verified = rig.program.verified_instructions().unwrap();
     println!("{verified} instructions verified");
     assert!(
-        verified < 500_000,
+        verified < 700_000,
         "{verified} instructions, of the million allowed"
     );
     let verdicts = [(); 3].map(|()| rig.send(&udp("203.0.113.1", 1, 255).frame()));

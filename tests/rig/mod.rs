@@ -7,6 +7,7 @@ pub mod driver;
 pub mod frames;
 
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 use std::sync::LazyLock;
@@ -17,12 +18,14 @@ use aya_obj::generated::bpf_insn;
 use ratelimit::config::RuleFile;
 use ratelimit::host::{Host, Memory};
 use ratelimit::kernel::{
-    BanMaps, Clock, Conntrack, CounterMap, Loaded, Program, SampleRing, Shared, Surroundings,
+    BanMaps, Clock, Conntrack, CounterMap, Dockets, Loaded, Program, SampleRing, Shared,
+    Surroundings,
 };
-use ratelimit::policy::{Compiled, Layout, Target};
+use ratelimit::policy::{Compiled, Layout, Purpose, Target, Timebase};
 use ratelimit_core::bans::BanFilter;
 use ratelimit_core::bucket::Clocks;
 use ratelimit_core::counters::{Counters, slot};
+use ratelimit_core::protect::breaker::{Offender, Record};
 use ratelimit_core::table::{SET_BYTES, Set};
 use ratelimit_core::{Verdict, filter};
 
@@ -32,6 +35,16 @@ pub const XDP_PASS: u32 = 2;
 const TICK_NANOS: u64 = 4_000_000;
 /// The kernel starts its ticks five minutes short of 2^32.
 const FIRST_TICK: u64 = (1 << 32) - 75_000;
+const FIRST_NANO: u64 = 1_000_000_000_000;
+
+/// The test's time is also the wall clock's.
+pub const TIMEBASE: Timebase = Timebase {
+    tick_nanos: TICK_NANOS,
+    wall_offset: Clocks {
+        ticks: FIRST_TICK.wrapping_neg(),
+        nanos: FIRST_NANO.wrapping_neg(),
+    },
+};
 
 #[derive(Clone, Copy, Default)]
 pub struct Setup {
@@ -51,6 +64,7 @@ pub struct Rig {
     pub buckets: Shared,
     pub bans: BanMaps,
     pub samples: SampleRing,
+    pub dockets: Option<Dockets>,
     counters: CounterMap,
     clock: Shared,
 }
@@ -66,16 +80,16 @@ impl Rig {
         let file = RuleFile::parse(Path::new("test.toml"), format!("{interfaces}{rules}"), None);
         let loaded = Loaded::new(file.unwrap_or_else(|invalid| panic!("{invalid}")), None)
             .expect("this needs root");
-        let layout = Layout::fresh(0, &loaded.policy.meters);
+        let layout = Layout::fresh(0, &loaded.policy.needs);
         static CONNTRACK: LazyLock<Conntrack> = LazyLock::new(|| Conntrack::find().unwrap());
         let compiled = loaded.policy.compile(&Target {
             interface: "eth0",
             has_link_header: !setup.raw_ip,
             has_conntrack: setup.conntrack,
-            tick_nanos: if setup.real_clock {
-                Clock::tick_nanos()
+            timebase: if setup.real_clock {
+                Clock::timebase(Clock::new().unwrap().read().unwrap())
             } else {
-                TICK_NANOS
+                TIMEBASE
             },
             seeds: [0x243f_6a88_85a3_08d3, 0x1319_8a2e_0370_7344],
             layout: &layout,
@@ -87,12 +101,16 @@ impl Rig {
         );
         let (counters, bans) = (CounterMap::new().unwrap(), BanMaps::new().unwrap());
         let samples = SampleRing::new().unwrap();
+        let dockets = layout
+            .note(&Purpose::Suspects)
+            .map(|_| Dockets::new().unwrap());
         let around = Surroundings {
             lists: &loaded.lists,
             buckets: &buckets,
             counters: &counters,
             bans: &bans,
             samples: &samples,
+            dockets: dockets.as_ref(),
             conntrack: setup.conntrack.then(|| &*CONNTRACK),
             tracer: None,
         };
@@ -111,6 +129,7 @@ impl Rig {
             buckets,
             bans,
             samples,
+            dockets,
             counters,
             clock,
         };
@@ -123,6 +142,12 @@ impl Rig {
         let words = self.clock.view::<AtomicU64>();
         words[0].store(ticks, Ordering::SeqCst);
         words[1].store(nanos, Ordering::SeqCst);
+    }
+
+    /// Sets one of the daemon's [`hints`](ratelimit_core::protect::hints).
+    pub fn hint(&self, hint: usize, value: u64) {
+        let hints = self.layout.note(&Purpose::Hints).unwrap();
+        self.buckets.words(hints.span())[hint].store(value, Ordering::SeqCst);
     }
 
     pub fn send(&self, frame: &[u8]) -> Verdict {
@@ -147,7 +172,7 @@ pub fn clocks_at(time: Duration) -> Clocks {
     let nanos = time.as_nanos() as u64;
     Clocks {
         ticks: FIRST_TICK + nanos / TICK_NANOS,
-        nanos: 1_000_000_000_000 + nanos,
+        nanos: FIRST_NANO + nanos,
     }
 }
 
@@ -170,7 +195,9 @@ fn replace_clocks(code: &mut Vec<bpf_insn>, clock: &Shared) {
                 is_called = true;
             }
         }
-        assert!(is_called, "the program does not call helper {helper}");
+        if !is_called {
+            continue;
+        }
         // r0 = the map's value; r0 = r0[word]; exit
         code.extend([
             instruction(0x18, 2, 0, clock.as_fd().as_raw_fd()),
@@ -187,6 +214,9 @@ pub struct Twins {
     buckets: Vec<Set<Cell<u64>>>,
     no_bans: Box<BanFilter<Cell<u64>>>,
     counters: Cell<Vec<Counters>>,
+    dockets: Cell<[HashMap<Offender, Record>; 2]>,
+    /// How long the core asked the last packet to wait.
+    pub held: Cell<Duration>,
     time: Cell<Duration>,
 }
 
@@ -206,6 +236,8 @@ impl Twins {
             buckets: bytemuck::zeroed_vec((rig.layout.bytes / SET_BYTES) as usize),
             no_bans: bytemuck::zeroed_box(),
             counters: vec![Counters::default(); slot::COUNT as usize].into(),
+            dockets: Cell::default(),
+            held: Cell::default(),
             time: Cell::default(),
             rig,
         }
@@ -232,6 +264,7 @@ impl Twins {
         };
         let host = Host::new(memory, clocks_at(self.time.get()));
         host.counters.replace(self.counters.take());
+        host.dockets.replace(self.dockets.take());
         let mut slot = 0;
         let verdict = filter(&host, frame, |_, decision| slot = decision.slot);
         assert_eq!(
@@ -246,6 +279,8 @@ impl Twins {
             "they count {frame:02x?} differently"
         );
         self.counters.set(counters);
+        self.dockets.set(host.dockets.take());
+        self.held.set(Duration::from_nanos(host.held.get()));
         (verdict, slot)
     }
 

@@ -40,10 +40,10 @@ fn compile() -> Result<Vec<Vec<u8>>> {
     let folder = root().join("target/ebpf").join(TARGET).join("release");
     let strip = |name: &&str| {
         let stripped = folder.join(name).with_extension("o");
-        // Local symbols are named by a hash of the checkout's path.
+        // Local symbols are named by a hash of the checkout's path, and the loader needs none.
         let mut strip = Command::new(Path::new(LLVM_BIN).join("llvm-strip"));
         strip
-            .args(["--strip-debug", "-o"])
+            .args(["--strip-debug", "--discard-all", "-o"])
             .arg(&stripped)
             .arg(folder.join(name))
             .run()?;
@@ -63,10 +63,12 @@ fn cargo(task: &str) -> Result<Command> {
         "target/ebpf",
     ]);
     // Without the second flag, a header field is read byte by byte.
-    cargo.env(
-        "RUSTFLAGS",
-        "-C target-cpu=v3 -C target-feature=+allows-misaligned-mem-access",
-    );
+    let mut flags = "-C target-cpu=v3 -C target-feature=+allows-misaligned-mem-access".to_owned();
+    // With ten registers, what is hoisted out of a loop ends up on a stack of only 512 bytes.
+    for option in ["-opt-disable=licm", "-disable-machine-licm"] {
+        flags += &format!(" -C llvm-args={option} -C link-arg=--llvm-args={option}");
+    }
+    cargo.env("RUSTFLAGS", flags);
     cargo
         .env("RUSTC_BOOTSTRAP", "1")
         .env("PATH", format!("{LLVM_BIN}:{}", env::var("PATH")?));

@@ -1,112 +1,181 @@
 //! The host's work on the buckets while packets keep changing them.
 
+use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ratelimit_core::Word;
-use ratelimit_core::bucket::{Bucket, Clocks, Now};
-use ratelimit_core::table::{MARK, SET_BYTES, Seat, Set, TAG, WAYS, same_key};
+use ratelimit_core::bucket::{Bucket, Clocks, Now, flag};
+use ratelimit_core::machine::Native;
+use ratelimit_core::sliding;
+use ratelimit_core::table::{MARK, SET_BYTES, Seat, Set, TAG, TIME, WAYS, same_key};
 
 use super::Clock;
 use super::memory::Shared;
-use crate::policy::Region;
+use crate::policy::{Note, Purpose, Region};
+
+impl Shared {
+    /// The words in a span of bytes.
+    pub fn words(&self, span: Range<u64>) -> &[AtomicU64] {
+        &self.view()[span.start as usize / 8..span.end as usize / 8]
+    }
+
+    pub(super) fn clear(&self, span: Range<u64>) {
+        self.words(span)
+            .iter()
+            .for_each(|word| word.store(0, Relaxed));
+    }
+
+    /// Copies a note from another array, over whatever has not been written here yet.
+    pub(super) fn take_over(&self, note: &Note, old_array: &Self, old: &Note) {
+        for (word, old) in self
+            .words(note.span())
+            .iter()
+            .zip(old_array.words(old.span()))
+        {
+            match note.purpose {
+                Purpose::Suspects => word.set_bits(old.get()),
+                _ => _ = word.swap_if(0, old.get()),
+            }
+        }
+    }
+}
 
 /// One limit's table at one moment.
 pub struct Table<'a> {
     region: &'a Region,
     sets: &'a [Set<AtomicU64>],
+    side: &'a [AtomicU64],
     bucket: Bucket,
     now: Now,
 }
 
 impl<'a> Table<'a> {
     pub fn new(buckets: &'a Shared, region: &'a Region, clocks: Clocks) -> Self {
-        let bucket = region.meter.bucket(Clock::tick_nanos());
-        let sets = (region.start / SET_BYTES) as usize..(region.end() / SET_BYTES) as usize;
+        let bucket = region.meter.bucket(&Clock::timebase(clocks));
         Self {
             region,
-            sets: &buckets.view()[sets],
+            sets: buckets.words(region.start..region.side()).as_chunks().0,
+            side: buckets.words(region.side()..region.span().end),
             bucket,
             now: bucket.now_by(clocks),
         }
     }
 
-    pub fn clear(&self) {
-        self.sets
-            .iter()
-            .flatten()
-            .for_each(|word| word.store(0, Relaxed));
-    }
-
     /// Gives each key the larger of its debts here and in `old`, a table with the same id.
     pub fn take_over(&self, old: &Table) {
-        for (set, old_set) in self.sets.iter().zip(old.sets) {
-            for (way, word) in old_set.iter().enumerate() {
-                let word = word.load(Relaxed);
-                let debt = old.debt(word);
-                if debt != 0 {
-                    let debt = self
-                        .region
-                        .meter
-                        .scale
-                        .convert(debt, &old.region.meter.scale);
-                    self.raise(&Seat::new(set, way, word & TAG), debt, word & MARK);
+        let (scale, old_scale) = (&self.region.meter.scale, &old.region.meter.scale);
+        for (index, word) in old.sets.as_flattened().iter().map(Word::get).enumerate() {
+            if !old.is_live(word) {
+                continue;
+            }
+            let debt = scale.convert(old.debt(index, word), old_scale);
+            let moved = if scale == old_scale {
+                word
+            } else {
+                self.now.owing(debt, word) | word & MARK
+            };
+            let Some(place) = self.raise(index, moved) else {
+                continue;
+            };
+            for (side, old_side) in self.side_of(place).iter().zip(old.side_of(index)) {
+                if scale == old_scale {
+                    side.store(old_side.get(), Relaxed);
+                } else if self.bucket.flags & old.bucket.flags & flag::WARM_UP != 0 {
+                    let warmth = old.now.until(old_side.get()) - old.now.until(word).max(0);
+                    side.store(
+                        self.now.owing(
+                            debt + scale.convert_warmth(warmth.max(0) as u64, old_scale),
+                            word,
+                        ),
+                        Relaxed,
+                    );
                 }
             }
         }
     }
 
-    fn raise(&self, seat: &Seat<AtomicU64>, debt: u64, mark: u64) {
-        while let Some(entry) = seat.find_or_free(|word| self.bucket.is_free(self.now, word)) {
-            let is_enough = same_key(entry.seen, seat.tag) && self.debt(entry.seen) >= debt;
-            let raised = self.now.owing(debt, seat.tag) | mark;
-            if is_enough || entry.word.swap_if(entry.seen, raised) == entry.seen {
-                return;
+    /// Puts `word` in the set of word number `index`, unless its key is there with a later time.
+    /// Returns its number if it did.
+    fn raise(&self, index: usize, word: u64) -> Option<usize> {
+        let seat = Seat::new(&self.sets[index / WAYS], index, word & TAG);
+        loop {
+            let entry = seat.find_or_free(&Native, |word| !self.is_live(word))?;
+            if same_key(entry.seen, word)
+                && self.is_live(entry.seen)
+                && self.now.until(entry.seen) >= self.now.until(word)
+            {
+                return None;
+            }
+            if entry.word.swap_if(entry.seen, word) == entry.seen {
+                return Some(index / WAYS * WAYS + entry.way as usize);
             }
         }
     }
 
     /// How many packets or bytes the key with this hash may send at once.
     pub fn budget(&self, hash: u64) -> u64 {
-        let debt = self
-            .seat(hash)
-            .find()
-            .map_or(0, |entry| self.debt(entry.seen));
+        let (first, seat) = self.seat(hash);
+        let debt = seat
+            .find(&Native)
+            .map_or(0, |entry| self.debt(first + entry.way as usize, entry.seen));
         self.bucket.ceiling.saturating_sub(debt) / self.bucket.step
     }
 
     /// Cancels the debt of the key with this hash.
     pub fn forgive(&self, hash: u64) {
-        while let Some(entry) = self.seat(hash).find().filter(|entry| entry.seen != 0) {
+        while let Some(entry) = self
+            .seat(hash)
+            .1
+            .find(&Native)
+            .filter(|entry| entry.seen != 0)
+        {
             entry.word.swap_if(entry.seen, 0);
         }
     }
 
-    /// How many keys owe something. A table of more than `most_bytes` is estimated from its
+    /// How many keys hold an entry. A table of more than `most_bytes` is estimated from its
     /// start, which the hash makes a fair sample, and then the second value is true.
     pub fn keys(&self, most_bytes: u64) -> (u64, bool) {
         let sample = &self.sets[..self.sets.len().min((most_bytes / SET_BYTES) as usize)];
-        let owing = sample
+        let live = sample
             .iter()
             .flatten()
-            .filter(|word| self.debt(word.load(Relaxed)) != 0)
+            .filter(|word| self.is_live(word.load(Relaxed)))
             .count();
         (
-            (owing * self.sets.len() / sample.len()) as u64,
+            (live * self.sets.len() / sample.len()) as u64,
             sample.len() < self.sets.len(),
         )
     }
 
-    pub fn capacity(&self) -> u64 {
-        (self.sets.len() * WAYS) as u64
+    /// The number of the first word of the key's set, and its seat there.
+    fn seat(&self, hash: u64) -> (usize, Seat<'a, AtomicU64>) {
+        let set = (self.region.table().set_offset(hash) / SET_BYTES) as usize;
+        (set * WAYS, Seat::of(&self.sets[set], hash))
     }
 
-    fn seat(&self, hash: u64) -> Seat<'a, AtomicU64> {
-        let set = self.region.table().set_offset(hash) / SET_BYTES;
-        Seat::of(&self.sets[set as usize], hash)
+    fn side_of(&self, index: usize) -> &'a [AtomicU64] {
+        let width = self.region.meter.scale.side_words() as usize;
+        &self.side[index * width..][..width]
     }
 
-    fn debt(&self, word: u64) -> u64 {
-        self.bucket.debt(self.now, word)
+    fn is_live(&self, word: u64) -> bool {
+        !self.bucket.is_free(self.now, word, self.bucket.lead)
+    }
+
+    /// What `word`, which is number `index`, owes.
+    fn debt(&self, index: usize, mut word: u64) -> u64 {
+        if !self.is_live(word) {
+            return 0;
+        }
+        if self.bucket.flags & flag::SLIDING != 0 {
+            if let Some(age) = sliding::age(&self.bucket, self.now, word) {
+                let history = |place| self.side_of(index).get(place as usize);
+                word = sliding::roll(&self.bucket, self.now, (word, age), history, &Native);
+            }
+            return word & (self.bucket.pace - 1) & TIME;
+        }
+        self.now.until(word).max(0) as u64
     }
 }

@@ -6,6 +6,7 @@ use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
 use super::Program;
 use super::object::OBJECT;
+use crate::policy::Timebase;
 
 pub struct Clock {
     reader: Program,
@@ -29,6 +30,17 @@ impl Clock {
     /// What `bpf_ktime_get_ns` returns.
     pub fn nanos() -> u64 {
         to_nanos(clock_gettime(ClockId::Monotonic))
+    }
+
+    /// How the clocks run, given a reading of both.
+    pub fn timebase(clocks: Clocks) -> Timebase {
+        let nanos = to_nanos(clock_gettime(ClockId::Realtime)).wrapping_sub(Self::nanos());
+        let tick_nanos = Self::tick_nanos();
+        let ticks = (clocks.nanos.wrapping_add(nanos) / tick_nanos).wrapping_sub(clocks.ticks);
+        Timebase {
+            tick_nanos,
+            wall_offset: Clocks { ticks, nanos },
+        }
     }
 
     /// The kernel gives the length of a jiffy as the resolution of its coarse clocks.

@@ -11,9 +11,7 @@ use super::conntrack::Conntrack;
 use super::interface::{self, Interface};
 use super::link::Link;
 use super::links::{Assignment, Attachment, Links};
-use super::{
-    BanMaps, Clock, Loaded, Pins, Program, SampleRing, State, Surroundings, Tracer, fitness,
-};
+use super::{BanMaps, Loaded, Pins, Program, SampleRing, State, Surroundings, Tracer, fitness};
 use crate::policy::{Compiled, Policy, Target};
 
 pub struct Filter {
@@ -101,6 +99,7 @@ impl Filter {
             counters: &self.state.counters,
             bans: &self.bans,
             samples: &self.samples,
+            dockets: self.state.dockets.as_ref(),
             conntrack: self.conntrack().ok(),
             tracer: self.tracer.as_ref(),
         };
@@ -129,7 +128,7 @@ impl Filter {
             interface: name,
             has_link_header,
             has_conntrack: self.conntrack().is_ok(),
-            tick_nanos: Clock::tick_nanos(),
+            timebase: self.state.timebase,
             seeds: self.state.seeds(),
             layout: &generation.layout,
             slots: &Vec::from_iter(generation.rules.iter().map(|rule| rule.slot)),

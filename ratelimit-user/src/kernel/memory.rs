@@ -143,6 +143,8 @@ impl Word for Unspent {
     }
 
     fn add(&self, _: u64) {}
+
+    fn set_bits(&self, _: u64) {}
 }
 
 /// # Safety

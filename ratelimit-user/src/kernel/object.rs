@@ -9,18 +9,19 @@ use aya_obj::generated::{
     BPF_ALU64, BPF_CALL, BPF_DW, BPF_JMP, BPF_K, BPF_LD, BPF_PSEUDO_KFUNC_CALL, BPF_PSEUDO_MAP_FD,
     BPF_PSEUDO_MAP_VALUE, bpf_insn,
 };
-use ratelimit_core::features::{COMPLETE_PROGRAM, FEATURE_MARKER, RESTART_MARKER, conntrack};
+use ratelimit_core::features::{COMPLETE_PROGRAM, FEATURE_MARKER, LOG_PROGRAM, conntrack, feature};
 use ratelimit_core::{Features, Shape};
 
 use super::conntrack::Conntrack;
+use super::specialise::{self, Known};
+use crate::policy::Compiled;
+
+pub const PLAN: &str = ".data.plan";
 
 const LOAD_64: u8 = (BPF_LD | BPF_DW) as u8;
 const MOVE: u8 = (BPF_ALU64 | BPF_K | 0xb0) as u8;
-const JUMP: u8 = BPF_JMP as u8;
 const CALL: u8 = (BPF_JMP | BPF_CALL) as u8;
 const LOAD_WORD: u8 = 0x61;
-/// `bpf_jiffies64`, which can stand in for a call that is never made.
-const HARMLESS_HELPER: i32 = 118;
 
 /// ELF is parsed in place, so it must be aligned.
 static BYTES: &[u8] = aya::include_bytes_aligned!("../../bpf/ratelimit.o");
@@ -62,17 +63,35 @@ impl Object {
         self.programs[name].clone()
     }
 
-    /// The hurried build that suits `features`, and after it the complete one for rare packets.
-    pub fn filter(&self, features: Features) -> Vec<bpf_insn> {
-        let mut code = self.program(Shape::smallest_for(features).program);
-        let length = code.len();
-        for (index, instruction) in code.iter_mut().enumerate() {
-            if instruction.code == JUMP && instruction.off == RESTART_MARKER {
-                instruction.off = (length - index - 1) as i16;
-            }
-        }
-        code.extend(&self.programs[COMPLETE_PROGRAM]);
-        code
+    /// The code for one plan: the hurried build that suits it, the complete one for rare packets,
+    /// and the log if the plan is `traced`.
+    pub fn filter(
+        &self,
+        compiled: &Compiled,
+        conntrack: Option<&Conntrack>,
+        traced: bool,
+    ) -> Vec<bpf_insn> {
+        let mut features = compiled.plan().features;
+        features.add_if(feature::TRACE, traced);
+        let names = if traced {
+            [COMPLETE_PROGRAM, LOG_PROGRAM]
+        } else {
+            [Shape::smallest_for(features).program, COMPLETE_PROGRAM]
+        };
+        let mut parts = names.map(|name| self.program(name));
+        answer_markers(parts.iter_mut().flatten(), features, conntrack);
+        let map = self
+            .maps
+            .iter()
+            .position(|(name, _)| name == PLAN)
+            .expect("the program reads its plan");
+        specialise::link(
+            &parts,
+            Known {
+                map: map as i32,
+                bytes: compiled.bytes(),
+            },
+        )
     }
 
     /// Points the code at the maps that `find` gives for their names.
@@ -97,14 +116,15 @@ impl Object {
 }
 
 /// Writes the answers over the markers that [`ratelimit_core::features`] describes.
-pub fn answer_markers(code: &mut [bpf_insn], features: Features, kernel: Option<&Conntrack>) {
+fn answer_markers<'a>(
+    code: impl Iterator<Item = &'a mut bpf_insn>,
+    features: Features,
+    kernel: Option<&Conntrack>,
+) {
     for instruction in code {
         let feature = instruction.imm.wrapping_sub(FEATURE_MARKER) as u32;
         match (instruction.code, instruction.imm, kernel) {
             (MOVE, ..) if feature < u64::BITS => instruction.imm = features.has(feature).into(),
-            (CALL, conntrack::LOOK_UP | conntrack::RELEASE, None) => {
-                instruction.imm = HARMLESS_HELPER
-            }
             (CALL, marker @ (conntrack::LOOK_UP | conntrack::RELEASE), Some(kernel)) => {
                 instruction.set_src_reg(BPF_PSEUDO_KFUNC_CALL as u8);
                 instruction.off = kernel.module.is_some().into();

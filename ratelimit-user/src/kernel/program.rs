@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use aya_obj::generated::bpf_insn;
-use ratelimit_core::features::{TRACED_PROGRAM, feature};
+use ratelimit_core::features::feature;
+use ratelimit_core::protect::breaker::Docket;
 
 use super::conntrack::Conntrack;
 use super::memory::{Frozen, Shared};
-use super::object::{OBJECT, answer_markers};
-use super::{BanMaps, CounterMap, SampleRing, Tracer, sys};
+use super::object::{OBJECT, PLAN};
+use super::{BanMaps, CounterMap, Dockets, SampleRing, Tracer, sys};
 use crate::policy::Compiled;
 
 /// The name by which `ip link` and `bpftool` show the filter.
@@ -25,6 +26,7 @@ pub struct Surroundings<'a> {
     pub counters: &'a CounterMap,
     pub bans: &'a BanMaps,
     pub samples: &'a SampleRing,
+    pub dockets: Option<&'a Dockets>,
     pub conntrack: Option<&'a Conntrack>,
     pub tracer: Option<&'a Tracer>,
 }
@@ -47,20 +49,16 @@ impl Program {
             .conntrack
             .filter(|_| features.has(feature::CONNTRACK));
         let plan = Frozen::new("ratelimit_plan", compiled.bytes())?;
-        let mut code = match around.tracer {
-            Some(_) => OBJECT.program(TRACED_PROGRAM),
-            None => OBJECT.filter(features),
-        };
-        answer_markers(&mut code, features, conntrack);
+        let mut code = OBJECT.filter(compiled, conntrack, around.tracer.is_some());
         OBJECT.bind(&mut code, |name| match name {
-            ".data.plan" => Some(plan.as_fd()),
+            PLAN => Some(plan.as_fd()),
             ".data.lists" => Some(around.lists.as_fd()),
-            // Even code that is never reached must name a map of one value.
-            ".data.buckets" if features.has(feature::HUGE) => Some(plan.as_fd()),
             ".data.buckets" | "SETS" => Some(around.buckets.as_fd()),
             ".data.ban_filter" => Some(around.bans.filter.as_fd()),
             "SENTENCES" => Some(around.bans.as_fd()),
             "SAMPLES" => Some(around.samples.as_fd()),
+            "STRIKES" => Some(around.dockets?.fd(Docket::Strikes)),
+            "AUTO_BANS" => Some(around.dockets?.fd(Docket::Bans)),
             "COUNTERS" => Some(around.counters.as_fd()),
             other => around.tracer?.map(other),
         })?;

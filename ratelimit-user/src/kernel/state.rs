@@ -15,8 +15,8 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
 
 use super::link::Link;
-use super::{Clock, CounterMap, Frozen, Pins, Shared, Table};
-use crate::policy::{Layout, Policy, Region};
+use super::{Clock, CounterMap, Dockets, Frozen, Pins, Shared, Table};
+use crate::policy::{Layout, Policy, Purpose, Region, Timebase};
 
 /// Raise this when the words, the hash, the counters or the manifest change their meaning.
 /// Pinned state of another format is then replaced.
@@ -63,13 +63,18 @@ pub struct State {
     manifest: Manifest,
     arrays: HashMap<u64, Shared>,
     pub counters: CounterMap,
+    /// Made when a rule first has a `ban`.
+    pub dockets: Option<Dockets>,
     pub clock: Clock,
+    /// Read for each new policy, so that all its programs agree on when windows start.
+    pub timebase: Timebase,
 }
 
 impl State {
     /// The pinned state, if there is any that this version can use.
     pub fn open(pins: &Pins) -> Result<Option<Self>> {
         let clock = Clock::new()?;
+        let timebase = Clock::timebase(clock.read()?);
         let pinned = |name: &str| pins.get(name).ok()?;
         let adopt = || {
             let manifest = Frozen::open(pinned(MANIFEST)?).ok()?;
@@ -91,6 +96,8 @@ impl State {
                 manifest,
                 arrays,
                 counters,
+                dockets: Dockets::open(pins).ok().flatten(),
+                timebase,
                 clock,
             })
         };
@@ -107,6 +114,7 @@ impl State {
             pins.remove(name)?;
         }
         pins.put(COUNTERS, &counters)?;
+        let clock = Clock::new()?;
         Ok(Self {
             pins: pins.clone(),
             manifest: Manifest {
@@ -116,7 +124,9 @@ impl State {
             },
             arrays: HashMap::new(),
             counters,
-            clock: Clock::new()?,
+            dockets: None,
+            timebase: Clock::timebase(clock.read()?),
+            clock,
         })
     }
 
@@ -149,16 +159,12 @@ impl State {
             .iter()
             .map(|old| old.layout.clone())
             .collect();
-        let layout = Layout::after(&live, &policy.meters);
+        let layout = Layout::after(&live, &policy.needs);
         match live.last().filter(|newest| newest.array == layout.array) {
             Some(newest) => {
-                for region in layout
-                    .regions
-                    .iter()
-                    .filter(|region| !newest.regions.contains(region))
-                {
-                    self.table(&layout, region, Clocks::default()).clear();
-                }
+                let kept = Vec::from_iter(newest.spans());
+                let added = layout.spans().filter(|span| !kept.contains(span));
+                added.for_each(|span| self.buckets(&layout).clear(span));
             }
             None => {
                 let array = Shared::new("ratelimit_state", layout.bytes)
@@ -167,6 +173,10 @@ impl State {
                 self.arrays.insert(layout.array, array);
             }
         }
+        if self.dockets.is_none() && layout.note(&Purpose::Suspects).is_some() {
+            self.dockets.insert(Dockets::new()?).pin(&self.pins)?;
+        }
+        self.timebase = Clock::timebase(self.clock.read()?);
         let generation = Generation {
             layout,
             rules: self.assign_slots(policy)?,
@@ -209,18 +219,21 @@ impl State {
             return false;
         };
         let mut any_moved = false;
-        for (region, old) in newest
-            .layout
-            .regions
-            .iter()
-            .flat_map(|region| older.iter().map(move |old| (region, &old.layout)))
-        {
-            let has_moved =
-                |before: &&Region| (old.array, before.start) != (newest.layout.array, region.start);
-            if let Some(before) = old.region(&region.meter.id).filter(has_moved) {
-                self.table(&newest.layout, region, clocks)
-                    .take_over(&self.table(old, before, clocks));
-                any_moved = true;
+        let new = &newest.layout;
+        for Generation { layout: old, .. } in older {
+            for region in &new.regions {
+                let has_moved =
+                    |before: &&Region| (old.array, before.start) != (new.array, region.start);
+                if let Some(before) = old.region(&region.meter.id).filter(has_moved) {
+                    self.table(new, region, clocks)
+                        .take_over(&self.table(old, before, clocks));
+                    any_moved = true;
+                }
+            }
+            for note in new.notes.iter().filter(|_| old.array != new.array) {
+                if let Some(before) = old.note(&note.purpose) {
+                    self.buckets(new).take_over(note, self.buckets(old), before);
+                }
             }
         }
         any_moved

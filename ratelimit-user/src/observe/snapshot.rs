@@ -140,7 +140,7 @@ impl Snapshot {
             let regions = layout
                 .regions
                 .iter()
-                .filter(|region| region.meter.id.rule.as_ref() == Some(&rule.name));
+                .filter(|region| region.meter.id.rule == rule.name);
             let counters = rule.own(slots[rule.slot as usize]);
             snapshot.rules.push(RuleStatus::new(
                 &rule.name,
@@ -218,9 +218,9 @@ impl RuleStatus {
         );
         Self {
             name: name.into(),
-            passed: passed.packets,
+            passed: passed.packets + counters.shadowed,
             dropped: dropped.packets,
-            would_drop: 0,
+            would_drop: counters.would_drop,
             passed_bytes: passed.bytes,
             dropped_bytes: dropped.bytes,
             spared: counters.spared,

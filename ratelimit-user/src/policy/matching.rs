@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use ratelimit_core::classify::RuleSet;
 use ratelimit_core::features::feature;
+use ratelimit_core::matching::RuleSet;
 use ratelimit_core::packet::{Connection, fragment};
 use ratelimit_core::plan::{AddressTable, Class, NumberTable, Plan};
 
@@ -12,7 +12,7 @@ use super::Policy;
 use super::image::Image;
 use super::ranges;
 use crate::config::list::{List, Role};
-use crate::config::{Established, Matches, Rule};
+use crate::config::{Established, Matches, Mode, Rule};
 
 /// Fills in the tables of `plan`, adding those of varying size to `image`.
 pub fn compile(policy: &Policy, interface: &str, plan: &mut Plan, image: &mut Image) {
@@ -20,7 +20,7 @@ pub fn compile(policy: &Policy, interface: &str, plan: &mut Plan, image: &mut Im
     let features = &mut plan.features;
     let catches_all = rules
         .first()
-        .is_some_and(|rule| rule.matches == Matches::default());
+        .is_some_and(|rule| rule.matches == Matches::default() && rule.mode == Mode::Enforce);
     features.add_if(feature::MATCHING, !catches_all);
     features.add_if(feature::MANY_RULES, rules.len() > 64);
     features.add_if(
@@ -29,7 +29,6 @@ pub fn compile(policy: &Policy, interface: &str, plan: &mut Plan, image: &mut Im
             !m.tcp_flags.is_empty() || !m.icmp_types.is_empty()
         }),
     );
-    features.add_if(feature::CONNECTION, policy.asks_connections());
 
     let here = matching(rules, |m| {
         m.interfaces.is_empty() || m.interfaces.iter().any(|name| name == interface)
@@ -68,6 +67,19 @@ pub fn compile(policy: &Policy, interface: &str, plan: &mut Plan, image: &mut Im
     plan.vlans = numbers(feature::VLAN, |m| {
         m.vlans.iter().map(|ids| ids.value.clone()).collect()
     });
+
+    // No source has the highest rank, so that range stands for a share of none.
+    plan.rollouts = numbers(feature::ROLLOUT, |m| {
+        Vec::from_iter(m.rollout.map(|share| {
+            share
+                .0
+                .checked_sub(1)
+                .map_or(u16::MAX..=u16::MAX, |last| 0..=last)
+        }))
+    });
+    for (index, rule) in rules.iter().enumerate() {
+        plan.enforcing.set(index, rule.mode == Mode::Enforce);
+    }
 
     addresses(policy, plan, image);
 }

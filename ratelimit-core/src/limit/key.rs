@@ -60,14 +60,25 @@ impl KeyPlan {
         if !is_v6 {
             return mix(seeds[0] ^ (address.high >> 32 & self.mask4));
         }
-        let network = if address.shares_its_subnet() {
+        let network = self.network(address, true);
+        mix(mix(seeds[1] ^ network.high) ^ network.low)
+    }
+
+    /// The first address of those that share a budget with `address`.
+    #[inline(always)]
+    pub const fn network(&self, address: Address, is_v6: bool) -> Address {
+        if !is_v6 {
+            Address {
+                high: address.high & self.mask4 << 32,
+                low: 0,
+            }
+        } else if address.shares_its_subnet() {
             Address {
                 high: address.high,
                 low: address.low & self.host_mask,
             }
         } else {
             address.masked(self.mask6)
-        };
-        mix(mix(seeds[1] ^ network.high) ^ network.low)
+        }
     }
 }

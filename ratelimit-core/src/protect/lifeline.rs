@@ -71,8 +71,7 @@ pub fn spares<M: Machine>(machine: &M, rule: &Rule, packet: &Packet) -> bool {
         return false;
     }
     let limit = machine.at(&machine.plan().lifelines, lifeline);
-    let charge = Charge::new(machine, rule, packet, Clocks::read(machine, false));
-    let is_spared = charge.pay_shared(limit).is_ok();
+    let is_spared = Charge::new(machine, rule, packet, Clocks::default()).pay_plain(limit);
     machine.count(rule.slot, |counters| {
         counters.spared += u64::from(is_spared)
     });

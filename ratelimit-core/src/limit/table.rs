@@ -8,11 +8,9 @@
 //! The time is when the key's debt is paid. It lies in the top bits so that it wraps as the word
 //! does. A word whose time has passed is free, so nothing ever has to be removed.
 
-use core::hint::cold_path;
-
 use bytemuck::{Pod, Zeroable};
 
-use crate::machine::{Machine, Word};
+use crate::machine::{Code, Machine, Word};
 
 pub const WAYS: usize = 8;
 /// The words where a key may live: one cache line.
@@ -41,12 +39,16 @@ pub struct Seat<'a, W> {
     set: &'a Set<W>,
     home: usize,
     pub tag: u64,
+    /// Where the set is in its region, in bytes.
+    pub offset: u64,
 }
 
 /// A word, and what it held when it was chosen.
 pub struct Entry<'a, W> {
     pub word: &'a W,
     pub seen: u64,
+    /// Its place in the set, modulo [`WAYS`].
+    pub way: u64,
 }
 
 /// Whether `word` belongs to the key of `tagged`, which is a tag or another word.
@@ -58,10 +60,11 @@ pub const fn same_key(word: u64, tagged: u64) -> bool {
 impl Region {
     #[inline(always)]
     pub fn seat<'a, M: Machine>(&self, machine: &'a M, hash: u64) -> Option<Seat<'a, M::Word>> {
-        Some(Seat::of(
-            machine.set(self.start + self.set_offset(hash))?,
-            hash,
-        ))
+        let offset = self.set_offset(hash);
+        Some(Seat {
+            offset,
+            ..Seat::of(machine.set(self.start + offset)?, hash)
+        })
     }
 
     /// Where in the region a key's set is, in bytes.
@@ -80,26 +83,34 @@ impl<'a, W: Word> Seat<'a, W> {
 
     #[inline(always)]
     pub fn new(set: &'a Set<W>, home: usize, tag: u64) -> Self {
-        Self { set, home, tag }
+        Self {
+            set,
+            home,
+            tag,
+            offset: 0,
+        }
     }
 
     /// The key's `n`th choice. Most keys are at their first, so one predictable test finds them.
     #[inline(always)]
     fn choice(&self, n: usize) -> Entry<'a, W> {
-        let word = &self.set[(self.home ^ n) % WAYS];
+        let way = (self.home ^ n) % WAYS;
+        let word = &self.set[way];
         Entry {
             word,
             seen: word.get(),
+            way: way as u64,
         }
     }
 
     /// The key's own entry.
     #[inline(always)]
-    pub fn find(&self) -> Option<Entry<'a, W>> {
+    pub fn find(&self, code: &impl Code) -> Option<Entry<'a, W>> {
         let home = self.choice(0);
         if same_key(home.seen, self.tag) {
             return Some(home);
         }
+        code.seldom();
         for n in 1..WAYS {
             let entry = self.choice(n);
             if same_key(entry.seen, self.tag) {
@@ -111,8 +122,12 @@ impl<'a, W: Word> Seat<'a, W> {
 
     /// The key's own entry, or else the first free one.
     #[inline(always)]
-    pub fn find_or_free(&self, is_free: impl Fn(u64) -> bool) -> Option<Entry<'a, W>> {
-        if let Some(own) = self.find() {
+    pub fn find_or_free(
+        &self,
+        code: &impl Code,
+        is_free: impl Fn(u64) -> bool,
+    ) -> Option<Entry<'a, W>> {
+        if let Some(own) = self.find(code) {
             return Some(own);
         }
         // Another CPU may have seated the key since. It chose in this same order, so testing the
@@ -123,22 +138,22 @@ impl<'a, W: Word> Seat<'a, W> {
                 return Some(entry);
             }
         }
-        cold_path();
         None
     }
 
     /// The entry of lowest `rank`, which must be below `1 << 63`.
     #[inline(always)]
-    pub fn weakest<M: Machine>(&self, machine: &M, rank: impl Fn(u64) -> u64) -> Entry<'a, W> {
+    pub fn weakest(&self, code: &impl Code, rank: impl Fn(u64) -> u64) -> Entry<'a, W> {
         let mut lowest = u64::MAX;
         for (way, word) in self.set.iter().enumerate() {
             let ranked_way = rank(word.get()) & !(WAYS as u64 - 1) | way as u64;
-            lowest = machine.forget(lowest.min(ranked_way));
+            lowest = code.forget(lowest.min(ranked_way));
         }
-        let word = machine.at(self.set, lowest);
+        let word = code.at(self.set, lowest);
         Entry {
             word,
             seen: word.get(),
+            way: lowest,
         }
     }
 }

@@ -1,13 +1,15 @@
 //! Finds the first rule that matches: each field gives the set of rules that it satisfies, and
 //! the lowest rule in all of the sets wins. The cost does not depend on which rule that is.
 
+pub mod ranges;
+
 use bytemuck::{Pod, Zeroable};
 
 use crate::features::feature;
+use crate::key::mix;
 use crate::machine::{Block, Machine};
 use crate::packet::{Address, Connection, Packet};
 use crate::plan::{AddressTable, Class, MAX_RULES, NumberTable, Rule};
-use crate::ranges;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
@@ -41,7 +43,7 @@ impl RuleSet {
     }
 
     #[inline(always)]
-    fn keep<M: Machine>(&mut self, machine: &M, other: &Self) {
+    pub fn keep<M: Machine>(&mut self, machine: &M, other: &Self) {
         self.combine(machine, other, |a, b| a & b);
     }
 
@@ -99,19 +101,19 @@ pub fn source_class<M: Machine>(machine: &M, packet: &Packet) -> Class {
     class
 }
 
+/// The first of `rules` that matches, which are narrowed to those that still can.
 #[inline(always)]
 pub fn first_match<'a, M: Machine>(
     machine: &'a M,
     packet: &Packet,
-    source: &Class,
+    rules: &mut RuleSet,
 ) -> Option<&'a Rule> {
     if !machine.uses::<{ feature::MATCHING }>() {
         return Some(&machine.plan().rules[0]);
     }
-    let mut rules = candidates(machine, packet, source)?;
     let rule = rules.first(machine)?;
     // Finding a socket is slow, so it waits until the answer decides the match.
-    if machine.uses::<{ feature::CONNECTION }>() && rule.flags & Rule::ASKS_CONNECTION != 0 {
+    if rule.has::<{ feature::CONNECTION }, M>(machine, Rule::ASKS_CONNECTION) {
         let connection = if packet.is_syn() {
             Connection::None
         } else {
@@ -129,8 +131,11 @@ pub fn first_match<'a, M: Machine>(
 
 /// The rules that match, leaving aside `established`.
 #[inline(always)]
-fn candidates<M: Machine>(machine: &M, packet: &Packet, source: &Class) -> Option<RuleSet> {
+pub fn candidates<M: Machine>(machine: &M, packet: &Packet, source: &Class) -> Option<RuleSet> {
     let mut rules = RuleSet::EMPTY;
+    if !machine.uses::<{ feature::MATCHING }>() {
+        return Some(rules);
+    }
     let kind = packet.fragment << 8 | packet.protocol;
     rules.add(
         machine,
@@ -171,6 +176,16 @@ fn candidates<M: Machine>(machine: &M, packet: &Packet, source: &Class) -> Optio
         let mut by_source = source.rules;
         by_source.add(machine, &machine.plan().any_source);
         rules.keep(machine, &by_source);
+    }
+    if machine.uses::<{ feature::ROLLOUT }>() {
+        rules.keep(
+            machine,
+            by_number(
+                machine,
+                &machine.plan().rollouts,
+                rollout_rank(machine, packet),
+            )?,
+        );
     }
     if machine.uses::<{ feature::DESTINATION }>() {
         let table = &machine.plan().destinations;
@@ -222,4 +237,15 @@ impl Class {
             self.rules.add(machine, &other.rules);
         }
     }
+}
+
+/// A source's place, below 10,000, in the order in which every `rollout` takes sources in. It has
+/// no seed, so that it is the same after a restart and on every host.
+#[inline(always)]
+pub fn rollout_rank<M: Machine>(machine: &M, packet: &Packet) -> u32 {
+    let network = machine
+        .plan()
+        .source_key
+        .network(packet.source, packet.is_v6());
+    (((mix(mix(network.high.rotate_left(32)) ^ network.low) >> 32) * 10_000) >> 32) as u32
 }

@@ -48,7 +48,7 @@ pub type Bitmap<W> = [W; 1 << (BITMAP_BITS - 6)];
 #[derive(Zeroable)]
 #[repr(C)]
 pub struct BanFilter<W> {
-    /// Always zero, which the verifier cannot know: see [`Machine::forget`].
+    /// Always zero, which the verifier cannot know: see [`Code::forget`](crate::machine::Code::forget).
     pub zero: W,
     /// For IPv4 and IPv6, how many of `lengths` to try.
     pub length_counts: [W; 2],

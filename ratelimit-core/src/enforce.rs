@@ -1,0 +1,89 @@
+//! What one rule does with a packet that it matches.
+
+use crate::bucket::{Clocks, flag};
+use crate::charge::{Charge, Refused};
+use crate::features::feature;
+use crate::limit;
+use crate::machine::{Machine, Stage};
+use crate::packet::Packet;
+use crate::plan::Rule;
+use crate::protect::regulars::{self, Regulars};
+use crate::protect::{breaker, connections, hints, lifeline, yielding};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outcome {
+    Admitted,
+    Refused,
+    /// The rule may hold the packet, which only the next [`Stage`] can do.
+    Deferred,
+}
+
+#[inline(always)]
+pub fn enforce<M: Machine>(machine: &M, rule: &Rule, packet: &Packet) -> Outcome {
+    let refused = match admit(machine, rule, packet) {
+        Ok(outcome) => return outcome,
+        Err(refused) => refused,
+    };
+    if lifeline::spares(machine, rule, packet) {
+        return Outcome::Admitted;
+    }
+    if rule.has::<{ feature::BREAKER }, M>(machine, Rule::BANS)
+        && refused.flags & flag::STRIKES != 0
+        && breaker::strike(machine, &rule.breaker, packet)
+    {
+        machine.count(rule.slot, |counters| counters.bans += 1);
+    }
+    Outcome::Refused
+}
+
+#[inline(always)]
+fn admit<M: Machine>(machine: &M, rule: &Rule, packet: &Packet) -> Result<Outcome, Refused> {
+    const OUTRIGHT: Refused = Refused { flags: 0 };
+    let counts_connections = || machine.uses::<{ feature::CONNECTION_LIMIT }>();
+    if rule.has::<{ feature::BREAKER }, M>(machine, Rule::BANS)
+        && breaker::is_banned(machine, packet, rule.breaker.id)
+        || counts_connections() && connections::is_full(machine, rule, packet)
+    {
+        return Err(OUTRIGHT);
+    }
+    let clocks = Clocks::read(machine, rule.flags & Rule::FINE_CLOCK != 0);
+    let charge = Charge::new(machine, rule, packet, clocks);
+    let is_deferred = M::STAGE == Stage::Driver && may_hold(machine, rule);
+    let is_dormant = rule.has::<{ feature::YIELDING }, M>(machine, Rule::YIELDS)
+        && !yielding::is_busy(machine, rule.yields_to, clocks.ticks);
+
+    if !is_dormant {
+        if rule.has::<{ feature::CLOSED }, M>(machine, Rule::CLOSED) {
+            return Err(OUTRIGHT);
+        }
+        if is_deferred || machine.uses::<{ feature::STACKED }>() {
+            limit::ask(machine, &charge, rule, (!is_deferred).into())?;
+        }
+    }
+    if is_deferred {
+        return Ok(Outcome::Deferred);
+    }
+    if !is_dormant && rule.limit_count != 0 {
+        limit::pay(machine, &charge, rule)?;
+    }
+
+    if counts_connections() && !connections::open(machine, rule, packet) {
+        return Err(OUTRIGHT);
+    }
+    if rule.has::<{ feature::REGULARS }, M>(machine, Rule::SHARED)
+        && !regulars::is_flooded(machine, rule, clocks.ticks)
+    {
+        Regulars::new(machine, rule, clocks.ticks).learn(packet.source, packet.is_v6());
+    }
+    if machine.uses::<{ feature::YIELDING }>() && rule.gauge_count != 0 {
+        yielding::fill_gauges(machine, rule, &charge.after_paying());
+    }
+    Ok(Outcome::Admitted)
+}
+
+/// Without a daemon to release them, early packets pass at once.
+#[inline(always)]
+pub fn may_hold<M: Machine>(machine: &M, rule: &Rule) -> bool {
+    rule.has::<{ feature::DELAY }, M>(machine, Rule::HOLDS)
+        && hints::are_fresh(machine, machine.ticks())
+}

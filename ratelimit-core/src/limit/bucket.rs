@@ -1,0 +1,184 @@
+//! Every algorithm, as arithmetic on one word: the time at which the key's debt is paid (GCRA).
+//!
+//! A packet moves the word on by its cost, from now if the word is in the past, and is refused if
+//! that would put it more than a ceiling ahead. A leaky bucket has no ceiling to speak of. For a
+//! window, the clock moves in lumps: a whole ceiling, or more, at the start of each.
+//!
+//! Each limit has a time scale of its own, and all times here are in that scale. They wrap.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::table::{MARK, TAG, TIME};
+use crate::features::feature;
+use crate::machine::Machine;
+
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Bucket {
+    /// Scaled time for each step of the clock, or for each lump.
+    pub pace: u64,
+    /// The cost of one packet, or of one byte.
+    pub step: u64,
+    /// The debt of a whole burst.
+    pub ceiling: u64,
+    /// A word further ahead than this may have been written after the clock was read.
+    pub doubt: u64,
+    /// The most that a key can owe. A word further ahead is an old one that the clock has lapped.
+    pub most_owed: u64,
+    /// `most_owed`, plus room for a clock reading that is a second old.
+    pub horizon: u64,
+    pub flags: u64,
+    /// The steps of the clock in a lump, or zero if it moves evenly.
+    pub lump: u64,
+    /// Added to the clock, so that lumps start with the wall clock's periods.
+    pub phase: u64,
+    /// How long a key keeps its entry after its time has passed.
+    pub lead: u64,
+    /// `max_delay` in nanoseconds.
+    pub patience: u64,
+    /// The most that overload can make one packet cost.
+    pub most_cost: u64,
+}
+
+/// Bits of [`Bucket::flags`].
+pub mod flag {
+    pub const BYTES: u64 = 1;
+    pub const FINE_CLOCK: u64 = 2;
+    /// A `per = "all"` limit: it serves regulars first, and tightens under overload.
+    pub const SHARED: u64 = 4;
+    pub const SLIDING: u64 = 8;
+    /// `lead` is the time that it takes to warm up.
+    pub const WARM_UP: u64 = 16;
+    /// Its refusals count towards the rule's `ban`.
+    pub const STRIKES: u64 = 32;
+}
+
+/// Both clocks, read once for a packet.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Clocks {
+    pub ticks: u64,
+    pub nanos: u64,
+}
+
+impl Clocks {
+    #[inline(always)]
+    pub fn read<M: Machine>(machine: &M, fine: bool) -> Self {
+        let fine = machine.uses::<{ feature::FINE_CLOCK }>() && fine;
+        Self {
+            nanos: if fine { machine.nanos() } else { 0 },
+            ticks: machine.ticks(),
+        }
+    }
+}
+
+/// A moment in a limit's scale. The bits below the time are all set, so that a word is ahead of
+/// it exactly when the word's time is later, whatever its tag.
+#[derive(Clone, Copy)]
+pub struct Now(u64);
+
+impl Now {
+    #[inline(always)]
+    pub const fn ahead(self, word: u64) -> i64 {
+        word.wrapping_sub(self.0) as i64
+    }
+
+    /// [`Self::ahead`] in whole units of time.
+    #[inline(always)]
+    pub const fn until(self, word: u64) -> i64 {
+        (word & TIME).wrapping_sub(self.0 & TIME) as i64
+    }
+
+    /// The word of a key that owes `debt`.
+    #[inline(always)]
+    pub const fn owing(self, debt: u64, tagged: u64) -> u64 {
+        (self.0 & TIME).wrapping_add(debt) | tagged & TAG
+    }
+
+    /// What the key's own `word` becomes when it pays `cost`, or `None` if that would put it over
+    /// `ceiling`. A key that owes nothing can pay anything.
+    #[inline(always)]
+    pub const fn charge(self, word: u64, cost: u64, ceiling: u64) -> Option<u64> {
+        let ahead = self.ahead(word);
+        if ahead <= 0 {
+            Some(self.owing(cost, word))
+        } else if ahead as u64 + cost <= ceiling {
+            Some(word.wrapping_add(cost))
+        } else {
+            None
+        }
+    }
+}
+
+impl Bucket {
+    /// Whether the bucket has `flag`, which only a policy that uses `FEATURE` can set.
+    #[inline(always)]
+    pub fn has<const FEATURE: u32, M: Machine>(&self, machine: &M, flag: u64) -> bool {
+        machine.uses::<FEATURE>() && self.flags & flag != 0
+    }
+
+    #[inline(always)]
+    pub fn now<M: Machine>(&self, machine: &M, clocks: Clocks) -> Now {
+        let fine = self.has::<{ feature::FINE_CLOCK }, M>(machine, flag::FINE_CLOCK);
+        self.at(
+            if fine { clocks.nanos } else { clocks.ticks },
+            machine.uses::<{ feature::WINDOWS }>(),
+        )
+    }
+
+    /// [`Self::now`] for the host, which has no features to ask about.
+    pub fn now_by(&self, clocks: Clocks) -> Now {
+        self.at(
+            if self.flags & flag::FINE_CLOCK != 0 {
+                clocks.nanos
+            } else {
+                clocks.ticks
+            },
+            true,
+        )
+    }
+
+    #[inline(always)]
+    const fn at(&self, mut reading: u64, may_have_lumps: bool) -> Now {
+        if may_have_lumps && self.lump != 0 {
+            reading = reading.wrapping_add(self.phase) / self.lump;
+        }
+        Now(reading.wrapping_mul(self.pace) | !TIME)
+    }
+
+    /// How much further than its ceiling a key may go, if its packets wait their turn.
+    #[inline(always)]
+    pub const fn overdraft(&self, nanos: u64) -> u64 {
+        if self.lump == 0 {
+            return self.patience.wrapping_mul(self.pace);
+        }
+        ((nanos.wrapping_add(self.phase) % self.lump + self.patience) / self.lump)
+            .wrapping_mul(self.pace)
+    }
+
+    /// The nanoseconds that it takes to pay `debt`.
+    #[inline(always)]
+    pub const fn wait(&self, nanos: u64, debt: u64) -> u64 {
+        if self.pace == 0 || debt == 0 {
+            0
+        } else if self.lump == 0 {
+            debt / self.pace
+        } else {
+            ((debt - 1) / self.pace + 1) * self.lump - nanos.wrapping_add(self.phase) % self.lump
+        }
+    }
+
+    /// Whether another key may take `word` without anyone gaining by it.
+    #[inline(always)]
+    pub const fn is_free(&self, now: Now, word: u64, lead: u64) -> bool {
+        (now.ahead(word) as u64).wrapping_add(lead) > self.horizon || word == 0
+    }
+
+    /// How much a word that is not free deserves to stay.
+    #[inline(always)]
+    pub const fn rank(&self, now: Now, word: u64, lead: u64) -> u64 {
+        let bonus = (word & MARK) / MARK * (self.ceiling + lead);
+        (now.ahead(word) as u64)
+            .wrapping_add(lead)
+            .wrapping_add(bonus)
+    }
+}

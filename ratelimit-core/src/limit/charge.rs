@@ -1,0 +1,341 @@
+//! One packet against one limit: find the key's word, do the bucket's arithmetic, and swap.
+
+use super::bucket::{Bucket, Clocks, Now, flag};
+use super::key::mix;
+use super::sliding::{self, HISTORY};
+use super::table::{Entry, MARK, SET_BYTES, Seat, TIME, WAYS, same_key};
+use super::warm_up::Warming;
+use crate::features::feature;
+use crate::machine::{Machine, Word};
+use crate::packet::Packet;
+use crate::plan::{Limit, Rule};
+use crate::protect::hints;
+use crate::protect::regulars::{self, Regulars};
+
+/// When a set is full, one newcomer in this many evicts an entry. A flood of forged sources then
+/// churns the table slowly, while a real offender soon draws the lot.
+const EVICT_ONE_IN: u64 = 16;
+/// A swap fails only when another CPU's succeeds. A packet that loses this often is refused.
+const SWAP_ATTEMPTS: usize = 12;
+
+/// The packet is over a limit.
+pub struct Refused {
+    /// The [`Bucket::flags`] of that limit.
+    pub flags: u64,
+}
+
+/// `UNPAID` says that the packet has paid no limit yet, so that its decision can still start again.
+pub struct Charge<'a, M, const UNPAID: bool> {
+    machine: &'a M,
+    rule: &'a Rule,
+    packet: &'a Packet,
+    clocks: Clocks,
+}
+
+/// What one limit asks of this packet.
+#[derive(Clone, Copy)]
+struct Terms {
+    cost: u64,
+    ceiling: u64,
+}
+
+impl<'a, M: Machine> Charge<'a, M, true> {
+    #[inline(always)]
+    pub fn new(machine: &'a M, rule: &'a Rule, packet: &'a Packet, clocks: Clocks) -> Self {
+        Self {
+            machine,
+            rule,
+            packet,
+            clocks,
+        }
+    }
+
+    #[inline(always)]
+    pub fn after_paying(&self) -> Charge<'a, M, false> {
+        let Self {
+            machine,
+            rule,
+            packet,
+            clocks,
+        } = *self;
+        Charge {
+            machine,
+            rule,
+            packet,
+            clocks,
+        }
+    }
+}
+
+impl<'a, M: Machine, const UNPAID: bool> Charge<'a, M, UNPAID> {
+    /// Whether the limit would admit the packet.
+    #[inline(always)]
+    pub fn ask(&self, limit: &Limit) -> Result<(), Refused> {
+        if let Some(seat) = self.seat(limit)
+            && let Some(own) = seat.find(self.machine)
+        {
+            self.charged(limit, &seat, &own, self.terms(&limit.bucket))?;
+        }
+        Ok(())
+    }
+
+    /// A key that gets no entry is admitted.
+    #[inline(always)]
+    pub fn pay(&self, limit: &Limit) -> Result<(), Refused> {
+        let (machine, bucket) = (self.machine, &limit.bucket);
+        let Some(seat) = self.seat(limit) else {
+            return Ok(());
+        };
+        let now = bucket.now(machine, self.clocks);
+        let lead = if machine.uses::<{ feature::WIDE }>() {
+            bucket.lead
+        } else {
+            0
+        };
+        let entry = match seat.find_or_free(machine, |word| bucket.is_free(now, word, lead)) {
+            Some(entry) => entry,
+            None if self.wins_eviction(seat.tag) => {
+                seat.weakest(machine, |word| bucket.rank(now, word, lead))
+            }
+            None => return Ok(()),
+        };
+        let terms = self.terms(bucket);
+        let charged = if same_key(entry.seen, seat.tag) {
+            self.charged(limit, &seat, &entry, terms)?
+        } else {
+            now.owing(terms.cost, seat.tag)
+        };
+
+        let mut warmth = None;
+        let mut warming = Warming::NONE;
+        if bucket.has::<{ feature::WIDE }, M>(machine, flag::WARM_UP) {
+            warmth = machine
+                .set(limit.side + seat.offset)
+                .map(|set| machine.at(set, entry.way));
+            warming = warmth.map_or(warming, |word| {
+                Warming::new(word, charged, terms.cost, bucket.lead)
+            });
+        }
+        let charged = self.swap(bucket, &entry, charged, terms, warming.surcharge)?;
+        if let Some(word) = warmth {
+            warming.apply(word, terms.cost);
+        }
+        if machine.uses::<{ feature::DELAY }>() && bucket.patience != 0 {
+            let over = now.until(charged) - bucket.ceiling.max(terms.cost) as i64;
+            machine.hold(bucket.wait(self.clocks.nanos, over.max(0) as u64));
+        }
+        Ok(())
+    }
+
+    /// Pays a token bucket on the coarse clock that has one key. Returns whether it had room.
+    #[inline(always)]
+    pub fn pay_plain(&self, limit: &Limit) -> bool {
+        let (bucket, Some([word, ..])) = (&limit.bucket, self.machine.set(limit.region.start))
+        else {
+            return false;
+        };
+        let cost = if bucket.flags & flag::BYTES != 0 {
+            bucket.step * u64::from(self.packet.length)
+        } else {
+            bucket.step
+        };
+        let now = bucket.now_by(Clocks {
+            ticks: self.machine.ticks(),
+            nanos: 0,
+        });
+        let seen = word.get();
+        let own = if bucket.is_free(now, seen, 0) {
+            now.owing(0, 0)
+        } else {
+            seen
+        };
+        let Some(charged) = now.charge(own, cost, bucket.ceiling) else {
+            return false;
+        };
+        // These limits can afford to overshoot by a packet for each CPU.
+        if word.swap_if(seen, charged) != seen {
+            word.add(cost);
+        }
+        true
+    }
+
+    #[inline(always)]
+    pub fn refund(&self, limit: &Limit) {
+        if let Some(own) = self.seat(limit).and_then(|seat| seat.find(self.machine)) {
+            own.word.add(self.cost(&limit.bucket).wrapping_neg());
+        }
+    }
+
+    #[inline(always)]
+    fn seat(&self, limit: &Limit) -> Option<Seat<'a, M::Word>> {
+        limit
+            .region
+            .seat(self.machine, limit.key.hash(self.machine, self.packet))
+    }
+
+    #[inline(always)]
+    fn cost(&self, bucket: &Bucket) -> u64 {
+        let machine = self.machine;
+        let counts_bytes = bucket.has::<{ feature::BYTES }, M>(machine, flag::BYTES);
+        let cost = bucket.step
+            * u64::from(if counts_bytes {
+                self.packet.length
+            } else {
+                machine.segments()
+            });
+        if bucket.has::<{ feature::OVERLOAD }, M>(machine, flag::SHARED)
+            && hints::are_fresh(machine, self.clocks.ticks)
+        {
+            let factor = hints::get::<{ hints::OVERLOAD }, M>(machine).max(256);
+            return (cost / 256).wrapping_mul(factor).min(bucket.most_cost) & TIME;
+        }
+        cost
+    }
+
+    #[inline(always)]
+    fn terms(&self, bucket: &Bucket) -> Terms {
+        let (cost, mut ceiling) = (self.cost(bucket), bucket.ceiling);
+        if self.machine.uses::<{ feature::DELAY }>() && bucket.patience != 0 {
+            ceiling = ceiling.max(cost) + bucket.overdraft(self.clocks.nanos);
+        }
+        Terms { cost, ceiling }
+    }
+
+    /// What the key's own word becomes if it pays.
+    #[inline(always)]
+    fn charged(
+        &self,
+        limit: &Limit,
+        seat: &Seat<M::Word>,
+        own: &Entry<M::Word>,
+        terms: Terms,
+    ) -> Result<u64, Refused> {
+        let (machine, bucket) = (self.machine, &limit.bucket);
+        let mut now = bucket.now(machine, self.clocks);
+        let mut word = own.seen;
+        if now.ahead(word) > bucket.doubt as i64 {
+            // Either the clock has lapped an old word, or another CPU wrote this one after we
+            // read the clock. Mistaking the second for the first would grant a new burst.
+            self.rare();
+            now = self.now_afresh(bucket);
+            if now.ahead(word) > bucket.most_owed as i64 {
+                word = now.owing(0, word);
+            }
+        }
+        if bucket.has::<{ feature::WIDE }, M>(machine, flag::SLIDING)
+            && let Some(age) = sliding::age(bucket, now, word)
+        {
+            let ring = limit.side + (seat.offset + own.way % WAYS as u64 * 8) * HISTORY;
+            let history = |place: u64| {
+                Some(machine.at(machine.set(ring + place / WAYS as u64 * SET_BYTES)?, place))
+            };
+            word = sliding::roll(bucket, now, (word, age), history, machine);
+        }
+
+        let is_shared = bucket.has::<{ feature::REGULARS }, M>(machine, flag::SHARED);
+        if let Some(charged) = now.charge(word, terms.cost, terms.ceiling)
+            && !(is_shared
+                && now.charge(word, terms.cost, terms.ceiling / 2).is_none()
+                && self.must_make_way())
+        {
+            return Ok(charged);
+        }
+        if is_shared {
+            regulars::note_flood(machine, self.rule, self.clocks.ticks);
+        }
+        // Only a key's first refusal writes, so CPUs that refuse one source share its cache line.
+        if word | MARK != own.seen {
+            self.machine.seldom();
+            own.word.swap_if(own.seen, word | MARK);
+        }
+        Err(Refused {
+            flags: bucket.flags,
+        })
+    }
+
+    /// Whether the packet must leave the second half of a shared burst to regulars.
+    #[inline(always)]
+    fn must_make_way(&self) -> bool {
+        let (machine, ticks) = (self.machine, self.clocks.ticks);
+        regulars::is_flooded(machine, self.rule, ticks)
+            && hints::get::<{ hints::HAS_REGULARS }, M>(machine) != 0
+            && !Regulars::new(machine, self.rule, ticks)
+                .has(self.packet.source, self.packet.is_v6())
+    }
+
+    /// Returns the word as it was written, but for the surcharge.
+    #[inline(always)]
+    fn swap(
+        &self,
+        bucket: &Bucket,
+        entry: &Entry<M::Word>,
+        mut charged: u64,
+        terms: Terms,
+        surcharge: u64,
+    ) -> Result<u64, Refused> {
+        let machine = self.machine;
+        let mut found = entry
+            .word
+            .swap_if(entry.seen, charged.wrapping_add(surcharge));
+        if found == entry.seen {
+            return Ok(charged);
+        }
+        self.rare();
+        let now = self.now_afresh(bucket);
+        for _ in 1..SWAP_ATTEMPTS {
+            let seen = machine.forget(found);
+            if !same_key(seen, charged) {
+                machine.count(self.rule.slot, |counters| counters.untracked += 1);
+                return Ok(charged);
+            }
+            // A word in an earlier slot of a sliding window would lose its count here.
+            if bucket.has::<{ feature::WIDE }, M>(machine, flag::SLIDING) && now.until(seen) < 0 {
+                break;
+            }
+            let Some(next) = now.charge(seen, terms.cost, terms.ceiling) else {
+                break;
+            };
+            charged = next;
+            found = entry.word.swap_if(seen, charged.wrapping_add(surcharge));
+            if found == seen {
+                return Ok(charged);
+            }
+        }
+        Err(Refused { flags: 0 })
+    }
+
+    #[inline(always)]
+    fn now_afresh(&self, bucket: &Bucket) -> Now {
+        bucket.now(
+            self.machine,
+            Clocks::read(self.machine, bucket.flags & flag::FINE_CLOCK != 0),
+        )
+    }
+
+    #[inline(always)]
+    fn wins_eviction(&self, tag: u64) -> bool {
+        let wins = self.machine.count(
+            self.rule.slot,
+            #[inline(always)]
+            |counters| {
+                let draw = mix((counters.untracked + counters.evicted) ^ tag << 40);
+                if draw >= u64::MAX / EVICT_ONE_IN {
+                    counters.untracked += 1;
+                    return false;
+                }
+                self.rare();
+                counters.evicted += 1;
+                true
+            },
+        );
+        wins == Some(true)
+    }
+
+    #[inline(always)]
+    fn rare(&self) {
+        self.machine.seldom();
+        if UNPAID {
+            self.machine.rare();
+        }
+    }
+}
