@@ -43,7 +43,10 @@ pub fn filter<M: Machine, F: Frame + ?Sized>(
             },
             trace,
         ),
-        Ok(packet) => judge(machine, &packet, trace),
+        Ok(packet) => match machine.shelve(&packet) {
+            Some(packet) => judge(machine, packet, trace),
+            None => Verdict::Pass,
+        },
         Err(unjudged) => {
             let decision = match unjudged {
                 Unjudged::Link => pass(slot::LINK),

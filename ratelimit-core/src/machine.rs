@@ -186,6 +186,14 @@ pub trait Code {
         value
     }
 
+    /// Returns `packet`, but in memory whose contents the verifier does not follow. On the stack,
+    /// Linux 6.1 tells even a zero from other numbers, and walks all that comes next for each
+    /// kind of packet. It is never `None`, which the verifier cannot know.
+    #[inline(always)]
+    fn shelve<'a>(&'a self, packet: &'a Packet) -> Option<&'a Packet> {
+        Some(packet)
+    }
+
     /// `table[index]`, in a form that the verifier can prove. `N` is a power of two.
     #[inline(always)]
     fn at<'a, T, const N: usize>(&self, table: &'a [T; N], index: u64) -> &'a T {

@@ -77,17 +77,6 @@ pub fn parse<M: Machine, F: Frame + ?Sized>(machine: &M, frame: &F) -> Result<Pa
             });
         }
     }
-    if M::IS_LARGE {
-        let zero = machine.forget(0) as u32;
-        packet.family ^= zero;
-        packet.protocol ^= zero;
-        packet.fragment ^= zero;
-        packet.length ^= zero;
-        packet.ports ^= zero;
-        packet.detail ^= zero;
-        packet.vlan ^= zero;
-        packet.offset ^= zero;
-    }
     Ok(packet)
 }
 

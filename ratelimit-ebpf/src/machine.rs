@@ -165,6 +165,19 @@ impl<const SHAPE: u64, const HURRIED: bool> Code for Kernel<'_, SHAPE, HURRIED> 
     }
 
     #[inline(always)]
+    fn shelve<'a>(&'a self, packet: &'a Packet) -> Option<&'a Packet> {
+        let shelf = maps::SHELF.get_ptr_mut(0)?;
+        // SAFETY: the shelf is this CPU's, and XDP programs do not interrupt each other.
+        unsafe {
+            shelf.write(*packet);
+            // Otherwise the compiler would go on using its own copy.
+            let mut address = shelf as u64;
+            asm!("/* {} */", inout(reg) address, options(nostack));
+            Some(reference(address))
+        }
+    }
+
+    #[inline(always)]
     fn forget(&self, value: u64) -> u64 {
         hide(hide(value) ^ self.ban_filter().zero.get())
     }

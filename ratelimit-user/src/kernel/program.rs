@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use aya_obj::generated::bpf_insn;
+use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_PERCPU_ARRAY;
 use ratelimit_core::features::feature;
+use ratelimit_core::packet::Packet;
 use ratelimit_core::protect::breaker::Docket;
 
 use super::conntrack::Conntrack;
-use super::memory::{Frozen, Shared};
+use super::memory::{Frozen, Shared, create_map};
 use super::object::{OBJECT, PLAN};
 use super::{BanMaps, CounterMap, Dockets, SampleRing, Tracer, sys};
 use crate::policy::Compiled;
@@ -49,12 +51,21 @@ impl Program {
             .conntrack
             .filter(|_| features.has(feature::CONNTRACK));
         let plan = Frozen::new("ratelimit_plan", compiled.bytes())?;
+        let shelf = create_map(
+            "ratelimit_shelf",
+            BPF_MAP_TYPE_PERCPU_ARRAY,
+            size_of::<u32>(),
+            size_of::<Packet>(),
+            1,
+            0,
+        )?;
         let mut code = OBJECT.filter(compiled, conntrack, around.tracer.is_some());
         OBJECT.bind(&mut code, |name| match name {
             PLAN => Some(plan.as_fd()),
             ".data.lists" => Some(around.lists.as_fd()),
             ".data.buckets" | "SETS" => Some(around.buckets.as_fd()),
             ".data.ban_filter" => Some(around.bans.filter.as_fd()),
+            "SHELF" => Some(shelf.fd().as_fd()),
             "SENTENCES" => Some(around.bans.as_fd()),
             "SAMPLES" => Some(around.samples.as_fd()),
             "STRIKES" => Some(around.dockets?.fd(Docket::Strikes)),
