@@ -3,6 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use tracing::{info, warn};
 
+use super::feeder::Feeders;
 use super::trial::Trial;
 use super::{Options, changes, guard};
 use crate::api::{Applied, Caller};
@@ -23,6 +24,7 @@ pub enum Origin {
 pub struct Engine {
     instance: Instance,
     pub filter: Filter,
+    feeders: Feeders,
     pub running: Loaded,
     pub origin: Origin,
     pub trial: Option<Trial>,
@@ -45,6 +47,7 @@ impl Engine {
         let tracer = options.debug.then(Tracer::new).transpose()?;
         let mut engine = Self {
             filter: Filter::open(options.instance.pins(), tracer)?,
+            feeders: Feeders::start(),
             instance: options.instance,
             running: running.clone(),
             origin: options.origin,
@@ -62,7 +65,7 @@ impl Engine {
             require_interfaces(&running.policy.file, |_| true)?;
         }
         guard::check_start(&engine, options.caller)?;
-        engine.filter.install(&running)?;
+        engine.feeders.install(&mut engine.filter, &running)?;
 
         engine.log_attachments();
         engine
@@ -97,7 +100,7 @@ impl Engine {
 
     /// On failure, the running policy stays.
     pub fn apply(&mut self, new: Loaded) -> Result<Applied> {
-        self.filter.install(&new)?;
+        self.feeders.install(&mut self.filter, &new)?;
         let changes = changes::between(&self.running.policy, &new.policy);
         changes.iter().for_each(|change| info!("{change}"));
         self.running = new;
@@ -177,6 +180,7 @@ impl Engine {
             .clone()
             .or_else(|| self.list_failure.clone());
         snapshot.warnings = self.filter.warnings(policy);
+        snapshot.warnings.extend(self.feeders.warnings());
         snapshot.warnings.extend(
             self.store
                 .damage

@@ -12,12 +12,17 @@ use ratelimit_core::table::{MARK, SET_BYTES, Seat, Set, TAG, TIME, WAYS, same_ke
 
 use super::Clock;
 use super::memory::Shared;
-use crate::policy::{Note, Purpose, Region};
+use crate::policy::{Layout, Note, Purpose, Region};
 
 impl Shared {
     /// The words in a span of bytes.
     pub fn words(&self, span: Range<u64>) -> &[AtomicU64] {
         &self.view()[span.start as usize / 8..span.end as usize / 8]
+    }
+
+    /// The words that `layout` keeps for `purpose`, if any.
+    pub fn note(&self, layout: &Layout, purpose: &Purpose) -> &[AtomicU64] {
+        (layout.note(purpose)).map_or(&[], |note| self.words(note.span()))
     }
 
     pub(super) fn clear(&self, span: Range<u64>) {

@@ -44,13 +44,22 @@ impl Filter {
     /// On failure, what ran before still runs. Interfaces that do not exist yet are left to
     /// [`Self::follow_interfaces`].
     pub fn install(&mut self, loaded: &Loaded) -> Result<()> {
+        self.install_then(loaded, |_| Ok(()))
+    }
+
+    /// Calls `on_ready` when the new state is complete, just before the programs are swapped.
+    pub fn install_then(
+        &mut self,
+        loaded: &Loaded,
+        on_ready: impl FnOnce(&Self) -> Result<()>,
+    ) -> Result<()> {
         let policy = &loaded.policy;
         let interfaces = fitness::interfaces(policy, &self.links)?;
         if self.could_ask_conntrack_now(policy) {
             self.conntrack = Some(Conntrack::find());
         }
         self.state.prepare(policy)?;
-        let added = match self.switch(loaded, &interfaces) {
+        let added = match self.switch(loaded, &interfaces, on_ready) {
             Ok(added) => added,
             Err(error) => return self.state.abandon().and(Err(error)),
         };
@@ -66,7 +75,12 @@ impl Filter {
     }
 
     /// Returns the links of interfaces that had none.
-    fn switch(&mut self, loaded: &Loaded, interfaces: &[(&str, Interface)]) -> Result<Vec<Link>> {
+    fn switch(
+        &mut self,
+        loaded: &Loaded,
+        interfaces: &[(&str, Interface)],
+        on_ready: impl FnOnce(&Self) -> Result<()>,
+    ) -> Result<Vec<Link>> {
         let (linked, unlinked): (Vec<_>, Vec<_>) = (self.load(loaded, interfaces)?.into_iter())
             .partition(|(interface, _)| self.links.on(interface).is_some());
 
@@ -81,6 +95,7 @@ impl Filter {
 
         let clocks = self.state.clock.read()?;
         let any_moved = self.state.carry_debts(clocks);
+        on_ready(self)?;
         self.links.swap_all(&linked)?;
         if any_moved {
             // This waits for every CPU to leave the old program. A `nohz_full` kernel refuses,

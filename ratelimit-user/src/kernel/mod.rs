@@ -14,6 +14,7 @@ mod fitness;
 pub mod interface;
 mod link;
 mod links;
+mod live;
 mod loaded;
 #[expect(unsafe_code, reason = "it maps kernel memory")]
 mod memory;
@@ -37,6 +38,7 @@ pub use counters::CounterMap;
 pub use dockets::Dockets;
 pub use filter::Filter;
 pub use links::{Attachment, detach_all, pinned_attachments};
+pub use live::Live;
 pub use loaded::Loaded;
 pub use memory::{Atomic, Frozen, Shared, Unspent};
 pub use object::OBJECT;

@@ -6,6 +6,7 @@
 //! names both, and the next one merges them as it would in any reload.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use anyhow::{Context, Result};
@@ -61,11 +62,11 @@ impl RuleSlot {
 pub struct State {
     pins: Pins,
     manifest: Manifest,
-    arrays: HashMap<u64, Shared>,
+    arrays: HashMap<u64, Arc<Shared>>,
     pub counters: CounterMap,
     /// Made when a rule first has a `ban`.
     pub dockets: Option<Dockets>,
-    pub clock: Clock,
+    pub clock: Arc<Clock>,
     /// Read for each new policy, so that all its programs agree on when windows start.
     pub timebase: Timebase,
 }
@@ -73,7 +74,7 @@ pub struct State {
 impl State {
     /// The pinned state, if there is any that this version can use.
     pub fn open(pins: &Pins) -> Result<Option<Self>> {
-        let clock = Clock::new()?;
+        let clock = Arc::new(Clock::new()?);
         let timebase = Clock::timebase(clock.read()?);
         let pinned = |name: &str| pins.get(name).ok()?;
         let adopt = || {
@@ -82,7 +83,7 @@ impl State {
             let array = |Generation { layout, .. }: &Generation| {
                 let array = Shared::open(pinned(&array_name(layout.array))?).ok()?;
                 let is_whole = size_of_val(array.view::<AtomicU64>()) as u64 == layout.bytes;
-                is_whole.then_some((layout.array, array))
+                is_whole.then_some((layout.array, array.into()))
             };
             let arrays = manifest
                 .generations
@@ -114,7 +115,7 @@ impl State {
             pins.remove(name)?;
         }
         pins.put(COUNTERS, &counters)?;
-        let clock = Clock::new()?;
+        let clock = Arc::new(Clock::new()?);
         Ok(Self {
             pins: pins.clone(),
             manifest: Manifest {
@@ -143,7 +144,7 @@ impl State {
         self.newest().context("no policy is installed")
     }
 
-    pub fn buckets(&self, layout: &Layout) -> &Shared {
+    pub fn buckets(&self, layout: &Layout) -> &Arc<Shared> {
         &self.arrays[&layout.array]
     }
 
@@ -170,7 +171,7 @@ impl State {
                 let array = Shared::new("ratelimit_state", layout.bytes)
                     .context("there is too little memory for these limits; lower `track`")?;
                 self.pins.put(&array_name(layout.array), &array)?;
-                self.arrays.insert(layout.array, array);
+                self.arrays.insert(layout.array, array.into());
             }
         }
         if self.dockets.is_none() && layout.note(&Purpose::Suspects).is_some() {

@@ -1,0 +1,120 @@
+//! Tells the program, again and again, what only the host can know.
+//!
+//! Each [`Feed`] has a thread of its own that never waits for the engine, so that neither a long
+//! reload nor another feed holds it up. The thread sleeps while no policy needs it.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use tracing::warn;
+
+use super::pulse::Pulse;
+use crate::kernel::{Filter, Live, Loaded};
+use crate::policy::Policy;
+
+pub trait Feed: Send + 'static {
+    fn period(&self) -> Duration;
+    fn is_needed_by(&self, policy: &Policy) -> bool;
+    /// The error is shown to the operator, so it says what no longer works.
+    fn feed(&mut self, live: &Live) -> Result<()>;
+}
+
+pub struct Feeders(Vec<Arc<Feeder>>);
+
+struct Feeder {
+    round: Mutex<Round>,
+    has_work: Condvar,
+}
+
+struct Round {
+    feed: Box<dyn Feed>,
+    /// The running policy, and during a change the next one, if they need this feed.
+    fed: Vec<Arc<Live>>,
+    failure: Option<String>,
+}
+
+impl Feeders {
+    pub fn start() -> Self {
+        Self(vec![Feeder::start(Pulse)])
+    }
+
+    /// Puts `loaded` in force, fed from before it takes over.
+    pub fn install(&self, filter: &mut Filter, loaded: &Loaded) -> Result<()> {
+        let mut new = None;
+        let installed = filter.install_then(loaded, |filter| {
+            let needs = |feeder: &&Arc<Feeder>| feeder.round().feed.is_needed_by(&loaded.policy);
+            for feeder in self.0.iter().filter(needs) {
+                let live = match &new {
+                    Some(live) => live,
+                    None => new.insert(Arc::new(Live::new(filter, loaded)?)),
+                };
+                let mut round = feeder.round();
+                round.serve(live);
+                round.fed.push(live.clone());
+                feeder.has_work.notify_one();
+            }
+            Ok(())
+        });
+        let is_new = |live: &Arc<Live>| new.as_ref().is_some_and(|new| Arc::ptr_eq(new, live));
+        for feeder in &self.0 {
+            (feeder.round().fed).retain(|live| is_new(live) == installed.is_ok());
+        }
+        installed
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.0.iter().filter_map(|feeder| {
+            let round = feeder.round();
+            round.failure.clone().filter(|_| !round.fed.is_empty())
+        })
+    }
+}
+
+impl Feeder {
+    fn start(feed: impl Feed) -> Arc<Self> {
+        let round = Round {
+            feed: Box::new(feed),
+            fed: Vec::new(),
+            failure: None,
+        };
+        let feeder = Arc::new(Self {
+            round: round.into(),
+            has_work: Condvar::new(),
+        });
+        let own = feeder.clone();
+        thread::spawn(move || {
+            loop {
+                thread::sleep(own.serve_all());
+            }
+        });
+        feeder
+    }
+
+    /// Returns how long to rest.
+    fn serve_all(&self) -> Duration {
+        let waited = (self.has_work).wait_while(self.round(), |round| round.fed.is_empty());
+        let mut round = waited.unwrap_or_else(PoisonError::into_inner);
+        for live in round.fed.clone() {
+            round.serve(&live);
+        }
+        round.feed.period()
+    }
+
+    fn round(&self) -> MutexGuard<'_, Round> {
+        self.round.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Round {
+    fn serve(&mut self, live: &Live) {
+        let failure = (self.feed.feed(live).err()).map(|error| format!("warning: {error:#}"));
+        if let Some(failure) = &failure
+            && self.failure.is_none()
+        {
+            warn!("{failure}");
+        }
+        self.failure = failure;
+    }
+}

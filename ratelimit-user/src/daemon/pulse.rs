@@ -1,0 +1,36 @@
+//! Tells the program that the daemon is alive. A second after the last beat, the program stops
+//! counting connections, heeding the overload factor and holding packets.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use ratelimit_core::protect::hints::FRESH_UNTIL;
+
+use super::feeder::Feed;
+use crate::config::Rule;
+use crate::kernel::Live;
+use crate::policy::{Policy, Purpose};
+
+pub struct Pulse;
+
+impl Feed for Pulse {
+    fn period(&self) -> Duration {
+        Duration::from_millis(100)
+    }
+
+    fn is_needed_by(&self, policy: &Policy) -> bool {
+        let leans_on_daemon = |rule: &Rule| {
+            rule.connections.is_some() || rule.limits.iter().any(|it| it.max_delay.is_some())
+        };
+        policy.file.config.overload.is_some() || policy.rules().iter().any(leans_on_daemon)
+    }
+
+    fn feed(&mut self, live: &Live) -> Result<()> {
+        let now =
+            (live.clock.read()).context("`connections`, `[overload]` and `max_delay` are off")?;
+        let until = now.ticks + live.plans[0].plan().second;
+        live.words(&Purpose::Hints)[FRESH_UNTIL].store(until, Relaxed);
+        Ok(())
+    }
+}
