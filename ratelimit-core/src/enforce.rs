@@ -7,7 +7,7 @@ use crate::limit;
 use crate::machine::{Machine, Stage};
 use crate::packet::Packet;
 use crate::plan::Rule;
-use crate::protect::regulars::{self, Regulars};
+use crate::protect::regulars::Regulars;
 use crate::protect::{breaker, connections, hints, lifeline, yielding};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,10 +70,8 @@ fn admit<M: Machine>(machine: &M, rule: &Rule, packet: &Packet) -> Result<Outcom
     if counts_connections() && !connections::open(machine, rule, packet) {
         return Err(OUTRIGHT);
     }
-    if rule.has::<{ feature::REGULARS }, M>(machine, Rule::SHARED)
-        && !regulars::is_flooded(machine, rule, clocks.ticks)
-    {
-        Regulars::new(machine, rule, clocks.ticks).learn(packet.source, packet.is_v6());
+    if rule.has::<{ feature::REGULARS }, M>(machine, Rule::SHARED) {
+        Regulars::new(machine, rule, clocks.ticks).learn(rule, packet.source, packet.is_v6());
     }
     if machine.uses::<{ feature::YIELDING }>() && rule.gauge_count != 0 {
         yielding::fill_gauges(machine, rule, &charge.after_paying());

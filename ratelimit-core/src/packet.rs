@@ -1,6 +1,6 @@
 //! What the decision knows about an IP packet.
 
-use core::net::IpAddr;
+use core::net::{IpAddr, SocketAddr};
 
 use bytemuck::{Pod, Zeroable};
 use network_types::ip::IpProto;
@@ -104,6 +104,19 @@ pub struct Packet {
 }
 
 impl Packet {
+    /// For the host, to ask about a packet that it has not seen.
+    pub fn between(protocol: u32, source: SocketAddr, destination: SocketAddr) -> Self {
+        let [from, to] = [source, destination].map(|end| end.ip().to_canonical());
+        Self {
+            source: from.into(),
+            destination: to.into(),
+            family: from.is_ipv6().into(),
+            protocol,
+            ports: u32::from(source.port()) << 16 | u32::from(destination.port()),
+            ..Self::default()
+        }
+    }
+
     #[inline(always)]
     pub const fn is_v6(&self) -> bool {
         self.family != 0

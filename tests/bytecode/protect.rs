@@ -1,11 +1,13 @@
 //! Regulars, automatic bans, connection counts, yielding, overload, marking and safe roll-out.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use ratelimit_core::Verdict::{Drop, Pass};
 use ratelimit_core::counters::slot;
 use ratelimit_core::protect::hints;
 
+use crate::rig::driver::{ALL_NEW, Driver, Target};
 use crate::rig::frames::{ACK, Ip, SYN, from, tcp, udp};
 use crate::rig::{Rig, Setup, Twins, catch_all};
 
@@ -34,6 +36,34 @@ fn a_source_seen_again_is_served_first_until_it_has_idled_through_five_calm_minu
     assert_eq!(served_in_flood(40_000, &regular), 3);
     assert_eq!(served_in_flood(330_000, &regular), 3, "floods came between");
     assert_eq!(served_in_flood(700_000, &regular), 0);
+}
+
+#[test]
+fn a_calm_rule_gives_away_no_place_of_a_regular_that_a_long_flood_has_served() {
+    let shared = |name, port, rate| {
+        let limit = format!(r#"{{ rate = "{rate}", per = "all" }}"#);
+        rule(name, &format!("port = {port}"), &limit)
+    };
+    let rules = shared("flooded", 9000, "10/s") + &shared("calm", 1, "10M/s");
+    let rig = Rig::new(&rules, Setup::default());
+    let at = |millis| rig.set_time(Duration::from_millis(millis));
+    let (regular, stranger) = (host(1), host(2));
+    let is_served_in_flood = |start| {
+        at(start);
+        while rig.send(&stranger) == Pass {}
+        at(start + 300);
+        rig.send(&regular) == Pass
+    };
+    for millis in [0, 20_000] {
+        at(millis);
+        rig.send(&regular);
+    }
+    assert!((21..400).all(|second| is_served_in_flood(second * 1000)));
+    let mut to_calm_rule = from("10.1.0.1");
+    to_calm_rule[36..38].copy_from_slice(&1_u16.to_be_bytes());
+    Driver::new(Target::Filter(&rig.program), ALL_NEW).flood(&to_calm_rule, 1_000_000);
+    assert_eq!(rig.rule(1).tallies[Pass as usize].packets, 1_000_000);
+    assert!(is_served_in_flood(400_000));
 }
 
 #[test]

@@ -129,6 +129,20 @@ pub fn first_match<'a, M: Machine>(
     Some(rule)
 }
 
+/// For the host: the shadow rule that has its turn, if any, and the enforcing rule that matches.
+pub fn applying<'a, M: Machine>(
+    machine: &'a M,
+    packet: &Packet,
+) -> impl Iterator<Item = &'a Rule> + use<'a, M> {
+    let mut rules = candidates(machine, packet, &source_class(machine, packet));
+    let first = (rules.as_mut()).and_then(|rules| first_match(machine, packet, rules));
+    let behind_shadow = rules.filter(|_| first.is_some_and(|rule| rule.flags & Rule::SHADOW != 0));
+    first.into_iter().chain(behind_shadow.and_then(|mut rules| {
+        rules.keep(machine, &machine.plan().enforcing);
+        first_match(machine, packet, &mut rules)
+    }))
+}
+
 /// The rules that match, leaving aside `established`.
 #[inline(always)]
 pub fn candidates<M: Machine>(machine: &M, packet: &Packet, source: &Class) -> Option<RuleSet> {

@@ -10,12 +10,15 @@ use crate::key::mix;
 use crate::machine::{Machine, Word};
 use crate::packet::{Address, Packet};
 use crate::plan::Breaker;
-use crate::table::SET_BYTES;
+use crate::table::{SET_BYTES, WAYS};
 
 /// How many sources can have strikes, and how many bans there can be.
 pub const CAPACITY: u32 = 65_536;
 /// The size of the bitmap that lets sources with no ban skip the look-up.
 pub const SUSPECT_BYTES: u64 = 1 << 17;
+/// Each ban also sets this bit in its word of the bitmap. The daemon clears it before it looks for
+/// stale bits, and so can tell whether a ban has come meanwhile.
+pub const TOUCHED: u64 = 1;
 /// The scope of a ban that holds for every rule.
 pub const EVERYWHERE: u64 = 0;
 
@@ -66,17 +69,20 @@ impl Offender {
         }
     }
 
-    /// Which bit of the bitmap is this source's, whatever the scope.
+    /// Which word of the bitmap is this source's, whatever the scope, and its bit there.
     #[inline(always)]
-    pub const fn suspect_bit(&self) -> u64 {
-        mix(self.network.high ^ mix(self.network.low)) / (u64::MAX / (SUSPECT_BYTES * 8) + 1)
+    pub const fn suspect_place(&self) -> (u64, u64) {
+        let number =
+            mix(self.network.high ^ mix(self.network.low)) / (u64::MAX / (SUSPECT_BYTES * 8) + 1);
+        let bit = 1 << (number % 64);
+        (number / 64, bit + (bit & TOUCHED))
     }
 
     #[inline(always)]
     fn suspect_word<'a, M: Machine>(&self, machine: &'a M) -> Option<(&'a M::Word, u64)> {
-        let bit = self.suspect_bit();
-        let set = machine.set(machine.plan().suspects + bit / (SET_BYTES * 8) * SET_BYTES)?;
-        Some((machine.at(set, bit / 64), 1 << (bit % 64)))
+        let (word, bit) = self.suspect_place();
+        let set = machine.set(machine.plan().suspects + word / WAYS as u64 * SET_BYTES)?;
+        Some((machine.at(set, word), bit))
     }
 }
 
@@ -140,7 +146,7 @@ pub fn strike<M: Machine>(machine: &M, breaker: &Breaker, packet: &Packet) -> bo
         return false;
     }
     if let Some((word, bit)) = offender.suspect_word(machine) {
-        word.set_bits(bit);
+        word.set_bits(bit | TOUCHED);
     }
     true
 }

@@ -80,19 +80,21 @@ impl<'a, M: Machine> Regulars<'a, M> {
             .is_some_and(|own| self.is_regular(own.seen))
     }
 
-    /// Takes note of a packet that passed in calm times.
+    /// Takes note of a packet that `rule` passed. In a flood that only keeps a regular fresh, lest
+    /// a calm rule, which shares the table, take it for idle and give its place away.
     #[inline(always)]
-    pub fn learn(&self, source: Address, is_v6: bool) {
-        self.see(source, is_v6, false);
+    pub fn learn(&self, rule: &Rule, source: Address, is_v6: bool) {
+        self.see(source, is_v6, Some(rule));
     }
 
     /// Makes a regular at once of a source that is known to be real.
     pub fn vouch_for(&self, source: Address, is_v6: bool) {
-        self.see(source, is_v6, true);
+        self.see(source, is_v6, None);
     }
 
     #[inline(always)]
-    fn see(&self, source: Address, is_v6: bool, is_vouched_for: bool) {
+    fn see(&self, source: Address, is_v6: bool, passed_by: Option<&Rule>) {
+        let is_vouched_for = passed_by.is_none();
         let second = self.machine.plan().second;
         let Some(seat) = self.seat(source, is_v6) else {
             return;
@@ -128,6 +130,12 @@ impl<'a, M: Machine> Regulars<'a, M> {
             return;
         }
         self.machine.seldom();
+        if !(is_known && is_marked)
+            && let Some(rule) = passed_by
+            && is_flooded(self.machine, rule, self.ticks)
+        {
+            return;
+        }
         let mark = if is_known || is_vouched_for { MARK } else { 0 };
         entry.word.swap_if(
             entry.seen,

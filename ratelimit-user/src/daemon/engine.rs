@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use tracing::{info, warn};
 
-use super::feeder::Feeders;
+use super::feed::Feeders;
 use super::trial::Trial;
 use super::{Options, changes, guard};
 use crate::api::{Applied, Caller};

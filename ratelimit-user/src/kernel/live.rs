@@ -5,6 +5,8 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::Result;
 use ratelimit_core::bans::BanFilter;
+use ratelimit_core::matching::RuleSet;
+use ratelimit_core::plan;
 
 use super::{Clock, Filter, Loaded, Shared};
 use crate::host::{Host, Memory};
@@ -38,6 +40,21 @@ impl Live {
 
     pub fn policy(&self) -> &Policy {
         &self.loaded.policy
+    }
+
+    /// The policy's rule number `index`, as the program reads it.
+    pub fn rule(&self, index: usize) -> &plan::Rule {
+        &self.plans[0].plan().rules[RuleSet::position(index)]
+    }
+
+    /// One plan for each group of interfaces that the policy treats alike.
+    pub fn distinct_plans(&self) -> impl Iterator<Item = &Compiled> {
+        let policy = self.policy();
+        let is_first = move |index, name| {
+            !(policy.interfaces().take(index)).any(|earlier| policy.treats_alike(name, earlier))
+        };
+        (policy.interfaces().zip(&self.plans).enumerate())
+            .filter_map(move |(index, (name, plan))| is_first(index, name).then_some(plan))
     }
 
     /// Empty if the policy keeps nothing for this purpose.

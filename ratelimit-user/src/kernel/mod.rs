@@ -23,6 +23,7 @@ mod object;
 mod pins;
 mod program;
 mod samples;
+pub mod sockets;
 mod specialise;
 mod state;
 pub mod support;

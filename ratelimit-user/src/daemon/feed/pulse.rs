@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use ratelimit_core::protect::hints::FRESH_UNTIL;
 
-use super::feeder::Feed;
+use super::Feed;
 use crate::config::Rule;
 use crate::kernel::Live;
 use crate::policy::{Policy, Purpose};
@@ -15,7 +15,7 @@ use crate::policy::{Policy, Purpose};
 pub struct Pulse;
 
 impl Feed for Pulse {
-    fn period(&self) -> Duration {
+    fn rest(&self, _: Duration) -> Duration {
         Duration::from_millis(100)
     }
 

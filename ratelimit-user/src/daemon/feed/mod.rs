@@ -3,19 +3,24 @@
 //! Each [`Feed`] has a thread of its own that never waits for the engine, so that neither a long
 //! reload nor another feed holds it up. The thread sleeps while no policy needs it.
 
+mod census;
+mod overload;
+mod peers;
+mod pulse;
+
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tracing::warn;
 
-use super::pulse::Pulse;
 use crate::kernel::{Filter, Live, Loaded};
 use crate::policy::Policy;
 
 pub trait Feed: Send + 'static {
-    fn period(&self) -> Duration;
+    /// How long to rest after a round, which bounds its share of a CPU.
+    fn rest(&self, worked: Duration) -> Duration;
     fn is_needed_by(&self, policy: &Policy) -> bool;
     /// The error is shown to the operator, so it says what no longer works.
     fn feed(&mut self, live: &Live) -> Result<()>;
@@ -37,7 +42,12 @@ struct Round {
 
 impl Feeders {
     pub fn start() -> Self {
-        Self(vec![Feeder::start(Pulse)])
+        Self(vec![
+            Feeder::start(pulse::Pulse),
+            Feeder::start(census::Census),
+            Feeder::start(peers::Peers),
+            Feeder::start(overload::Governor::default()),
+        ])
     }
 
     /// Puts `loaded` in force, fed from before it takes over.
@@ -96,10 +106,11 @@ impl Feeder {
     fn serve_all(&self) -> Duration {
         let waited = (self.has_work).wait_while(self.round(), |round| round.fed.is_empty());
         let mut round = waited.unwrap_or_else(PoisonError::into_inner);
+        let start = Instant::now();
         for live in round.fed.clone() {
             round.serve(&live);
         }
-        round.feed.period()
+        round.feed.rest(start.elapsed())
     }
 
     fn round(&self) -> MutexGuard<'_, Round> {
