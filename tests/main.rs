@@ -2,6 +2,7 @@
 
 mod bytecode;
 mod check;
+mod daemon;
 mod demo;
 mod errors;
 mod flood;

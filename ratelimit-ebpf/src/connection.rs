@@ -145,8 +145,9 @@ fn forwarded(context: &XdpContext, packet: &Packet, has_listener: bool) -> Conne
         return Connection::None;
     };
     // Conntrack also follows the flows of a local UDP server, and those must stay limited. A
-    // listener beside translation is Docker's proxy, which never sees the packets.
-    if has_listener && status & TRANSLATED == 0 {
+    // listener beside translation is Docker's proxy, which never sees the packets. TCP needs no
+    // such care, as its handshake cannot be forged, and a router may listen on a port it forwards.
+    if packet.protocol != TCP && has_listener && status & TRANSLATED == 0 {
         return Connection::None;
     }
     // Conntrack takes up even a forged ACK, so an entry counts only once it has been answered.

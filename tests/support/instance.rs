@@ -56,7 +56,8 @@ impl Instance {
             .current_dir(self.directory())
             .env("RATELIMIT_INSTANCE", &self.name)
             .env("STATE_DIRECTORY", self.directory().join("state"))
-            .env_remove("SSH_CONNECTION")
+            // This hides the SSH session, if any, in which the tests were started.
+            .env("SSH_CONNECTION", "127.0.0.1 1 127.0.0.1 22")
             .env_remove("RUST_BACKTRACE");
         command
     }

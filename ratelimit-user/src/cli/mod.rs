@@ -1,6 +1,7 @@
 //! The command line: arguments in, text and an exit status out. Most commands are one request to
 //! the daemon.
 
+mod backlog;
 mod bans;
 mod check;
 mod client;

@@ -1,20 +1,23 @@
 //! `run` and `detach`.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::{self, PathBuf};
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use reqwest::Method;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::backlog::Backlog;
 use super::client::NotRunning;
 use super::{Context, DEFAULT_RULE_FILE, Force};
 use crate::config::{Invalid, Rate, RuleFile, Unit, one_line, parse_burst};
 use crate::daemon::{self, Options, Origin};
+use crate::instance::{Instance, Lock};
 use crate::kernel::{detach_all, support};
 
 const FULL_PACKET_BYTES: f64 = 1500.0;
@@ -85,11 +88,13 @@ pub fn run(context: &Context, arguments: Run) -> Result<()> {
     let only_ours = Targets::new()
         .with_default(LevelFilter::INFO)
         .with_target("ratelimit", level);
+    let backlog = Backlog::start();
+    let writer = backlog.clone();
     tracing_subscriber::fmt()
         .with_max_level(level)
         .with_target(false)
         .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
-        .with_writer(io::stderr)
+        .with_writer(move || writer.clone())
         .log_internal_errors(false)
         .finish()
         .with(only_ours)
@@ -101,7 +106,9 @@ pub fn run(context: &Context, arguments: Run) -> Result<()> {
         caller: arguments.force.caller(),
         debug: arguments.debug,
     };
-    daemon::run(options, || drop(io::stderr().write_all(advice.as_bytes())))
+    let outcome = daemon::run(options, || backlog.push(advice.as_bytes()));
+    backlog.finish();
+    outcome
 }
 
 fn advice(rate: Rate, path: &path::Path) -> String {
@@ -143,10 +150,7 @@ pub fn detach(context: &Context) -> Result<()> {
             answer => answer.map(|_| true)?,
         };
     // Waiting for the daemon's lock lets a script start the next one at once.
-    let mut attempts = std::iter::repeat_with(|| context.instance.lock().transpose()).take(1000);
-    let lock = attempts
-        .find_map(|lock| lock.or_else(|| (std::thread::sleep(Duration::from_millis(5)), None).1));
-    let _lock = lock.context("the daemon is starting or stopping; try again")??;
+    let _lock = wait_for_lock(&context.instance)?;
     let detached = detach_all(&context.instance.pins())? || was_running;
     context.print(&serde_json::json!({ "detached": detached }), |_| {
         if detached {
@@ -155,4 +159,15 @@ pub fn detach(context: &Context) -> Result<()> {
             "Nothing was attached."
         }
     })
+}
+
+fn wait_for_lock(instance: &Instance) -> Result<Lock> {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while Instant::now() < deadline {
+        if let Some(lock) = instance.lock()? {
+            return Ok(lock);
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+    bail!("a daemon of instance {instance} is starting or stopping; try again")
 }

@@ -1,0 +1,15 @@
+//! The running daemon, as an operator uses it.
+
+mod bans;
+mod connections;
+mod edits;
+mod endurance;
+mod explain;
+mod guard;
+mod host;
+mod lifecycle;
+mod reload;
+mod site;
+mod store;
+mod trial;
+mod watch;
