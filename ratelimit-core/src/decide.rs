@@ -127,6 +127,7 @@ pub fn decide<M: Machine>(machine: &M, packet: &Packet) -> Decision {
         let Some(rule) = matching::first_match(machine, packet, &mut rules) else {
             break;
         };
+        rules.blur(machine);
         let is_shadow = rule.has::<{ feature::SHADOW }, M>(machine, Rule::SHADOW);
         if is_shadow {
             machine.rare();

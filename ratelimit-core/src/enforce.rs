@@ -1,6 +1,6 @@
 //! What one rule does with a packet that it matches.
 
-use crate::bucket::{Clocks, flag};
+use crate::bucket::flag;
 use crate::charge::{Charge, Refused};
 use crate::features::feature;
 use crate::limit;
@@ -20,15 +20,15 @@ pub enum Outcome {
 
 #[inline(always)]
 pub fn enforce<M: Machine>(machine: &M, rule: &Rule, packet: &Packet) -> Outcome {
-    let refused = match admit(machine, rule, packet) {
+    let flags = match admit(machine, rule, packet) {
         Ok(outcome) => return outcome,
-        Err(refused) => refused,
+        Err(refused) => machine.blur(refused.flags),
     };
     if lifeline::spares(machine, rule, packet) {
         return Outcome::Admitted;
     }
     if rule.has::<{ feature::BREAKER }, M>(machine, Rule::BANS)
-        && refused.flags & flag::STRIKES != 0
+        && flags & flag::STRIKES != 0
         && breaker::strike(machine, &rule.breaker, packet)
     {
         machine.count(rule.slot, |counters| counters.bans += 1);
@@ -46,19 +46,17 @@ fn admit<M: Machine>(machine: &M, rule: &Rule, packet: &Packet) -> Result<Outcom
     {
         return Err(OUTRIGHT);
     }
-    let clocks = Clocks::read(machine, rule.flags & Rule::FINE_CLOCK != 0);
-    let charge = Charge::new(machine, rule, packet, clocks);
-    let is_deferred = M::STAGE == Stage::Driver && may_hold(machine, rule);
+    let charge = Charge::new(machine, rule, packet);
+    let is_deferred =
+        machine.blur((M::STAGE == Stage::Driver && may_hold(machine, rule)).into()) != 0;
     let is_dormant = rule.has::<{ feature::YIELDING }, M>(machine, Rule::YIELDS)
-        && !yielding::is_busy(machine, rule.yields_to, clocks.ticks);
+        && !yielding::is_busy(machine, rule.yields_to, machine.ticks());
 
     if !is_dormant {
         if rule.has::<{ feature::CLOSED }, M>(machine, Rule::CLOSED) {
             return Err(OUTRIGHT);
         }
-        if is_deferred || machine.uses::<{ feature::STACKED }>() {
-            limit::ask(machine, &charge, rule, (!is_deferred).into())?;
-        }
+        limit::ask(machine, &charge, rule, is_deferred)?;
     }
     if is_deferred {
         return Ok(Outcome::Deferred);
@@ -71,7 +69,7 @@ fn admit<M: Machine>(machine: &M, rule: &Rule, packet: &Packet) -> Result<Outcom
         return Err(OUTRIGHT);
     }
     if rule.has::<{ feature::REGULARS }, M>(machine, Rule::SHARED) {
-        Regulars::new(machine, rule, clocks.ticks).learn(rule, packet.source, packet.is_v6());
+        Regulars::new(machine, rule, machine.ticks()).learn(rule, packet.source, packet.is_v6());
     }
     if machine.uses::<{ feature::YIELDING }>() && rule.gauge_count != 0 {
         yielding::fill_gauges(machine, rule, &charge.after_paying());

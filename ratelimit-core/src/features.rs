@@ -123,16 +123,18 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// One per-source token bucket on everything.
+    /// One per-source limit on packets, on everything.
     pub const SINGLE: Self = Self {
         program: "single",
-        features: Features::of(&[RAW_IP, BYTES]),
+        features: Features::NONE,
     };
     /// One per-source limit of any algorithm on everything.
-    pub const TIMED: Self = Self::SINGLE.and("timed", &[FINE_CLOCK, WINDOWS, WIDE]);
+    pub const TIMED: Self = Self::SINGLE.and("timed", &[RAW_IP, BYTES, FINE_CLOCK, WINDOWS, WIDE]);
     /// One per-source limit for each protocol, as in `run IFACE --rate R`.
-    pub const SIMPLE: Self =
-        Self::SINGLE.and("simple", &[MATCHING, CONNECTION, CONNTRACK, FINE_CLOCK]);
+    pub const SIMPLE: Self = Self::SINGLE.and(
+        "simple",
+        &[RAW_IP, BYTES, MATCHING, CONNECTION, CONNTRACK, FINE_CLOCK],
+    );
     /// Rules, lists and stacked token buckets.
     pub const USUAL: Self = Self::SIMPLE.and(
         "usual",

@@ -194,6 +194,13 @@ pub trait Code {
         Some(packet)
     }
 
+    /// [`Self::forget`], but only in the builds that have every feature. Elsewhere the value is
+    /// worth more as a constant.
+    #[inline(always)]
+    fn blur(&self, value: u64) -> u64 {
+        value
+    }
+
     /// `table[index]`, in a form that the verifier can prove. `N` is a power of two.
     #[inline(always)]
     fn at<'a, T, const N: usize>(&self, table: &'a [T; N], index: u64) -> &'a T {

@@ -97,6 +97,9 @@ fn link<M: Machine, F: Frame + ?Sized>(
     if machine.hide(ether_type.into()) == IPV4.into() {
         return Ok((IPV4, at));
     }
+    if machine.hide(ether_type.into()) == IPV6.into() {
+        return Ok((IPV6, at));
+    }
     machine.seldom();
     for depth in 0..MAX_VLAN_TAGS {
         if !matches!(ether_type, DOT1Q | DOT1AD) {
@@ -281,11 +284,15 @@ fn transport<M: Machine, F: Frame + ?Sized>(
 ) -> Result<(), Unjudged> {
     // Hiding the protocol keeps the usual ones first, where the compiler would build a tree.
     let protocol = || machine.hide(packet.protocol.into()) as u32;
+    let is_seldom = |is_so| {
+        machine.seldom();
+        is_so
+    };
     if protocol() == TCP {
         let tcp: &[u8; TcpHdr::LEN] = header_within(machine, frame, at, room)?;
         packet.ports = u32::from_be_bytes(field(tcp, 0));
         packet.detail = tcp[TCP_FLAGS_AT].into();
-    } else if protocol() == UDP || matches!(packet.protocol, UDP_LITE | SCTP | DCCP) {
+    } else if protocol() == UDP || is_seldom(matches!(packet.protocol, UDP_LITE | SCTP | DCCP)) {
         let ports: &[u8; UdpHdr::LEN] = header_within(machine, frame, at, room)?;
         packet.ports = u32::from_be_bytes(field(ports, 0));
     } else if matches!(packet.protocol, ICMP | ICMPV6) {

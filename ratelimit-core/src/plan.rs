@@ -53,6 +53,8 @@ pub struct Plan {
 
     /// Rules that name no source.
     pub any_source: RuleSet,
+    /// The bit of the last rule, which is usually the one for everything else.
+    pub last_rule: u64,
     /// Rules that are not in shadow mode.
     pub enforcing: RuleSet,
     /// By [`Connection`](crate::packet::Connection).
@@ -128,8 +130,8 @@ impl Rule {
     pub const CLOSED: u32 = 1;
     /// Whether it matches depends on the packet's connection.
     pub const ASKS_CONNECTION: u32 = 2;
-    /// One of its limits needs the fine clock.
-    pub const FINE_CLOCK: u32 = 4;
+    /// One of its limits warms up, which a refund cannot undo.
+    pub const WARMS_UP: u32 = 4;
     /// It has a `per = "all"` limit.
     pub const SHARED: u32 = 8;
     pub const HOLDS: u32 = 16;

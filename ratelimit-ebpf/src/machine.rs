@@ -178,6 +178,15 @@ impl<const SHAPE: u64, const HURRIED: bool> Code for Kernel<'_, SHAPE, HURRIED> 
     }
 
     #[inline(always)]
+    fn blur(&self, value: u64) -> u64 {
+        if SHAPE == Features::ALL.0 {
+            self.forget(value)
+        } else {
+            value
+        }
+    }
+
+    #[inline(always)]
     fn forget(&self, value: u64) -> u64 {
         hide(hide(value) ^ self.ban_filter().zero.get())
     }

@@ -5,15 +5,12 @@ use std::thread;
 use std::time::Duration;
 
 use ratelimit::config::RuleFile;
-use ratelimit::host::Sandbox;
 use ratelimit::kernel::Loaded;
-use ratelimit_core::charge::Charge;
-use ratelimit_core::packet::Packet;
-use ratelimit_core::{Machine, Verdict};
+use ratelimit_core::Verdict;
 
 use crate::rig::driver::{Driver, Sources, Target, pin_to, two_cpus};
 use crate::rig::frames::{from, udp};
-use crate::rig::{Rig, Setup, Twins, catch_all, clocks_at};
+use crate::rig::{Rig, Setup, Twins, catch_all};
 
 const SOURCE: &str = "198.51.100.7";
 
@@ -196,24 +193,10 @@ fn a_cpu_whose_clock_reading_is_old_grants_no_new_burst() {
         &catch_all(r#"{ rate = "1M/s", burst = 1 }"#),
         Setup::default(),
     );
-    let sandbox = Sandbox::new(&rig.loaded.policy, "eth0", true);
-    let host = sandbox.host(rig.loaded.lists.bytes());
-    let (rule, packet) = (&host.plan().rules[0], Packet::default());
-    let (early, late) = (
-        clocks_at(Duration::ZERO),
-        clocks_at(Duration::from_millis(50)),
-    );
-    host.clocks.set(late);
-    assert!(
-        Charge::new(&host, rule, &packet, late)
-            .pay(&rule.limits[0])
-            .is_ok()
-    );
-    assert!(
-        Charge::new(&host, rule, &packet, early)
-            .pay(&rule.limits[0])
-            .is_err()
-    );
+    rig.set_time(Duration::from_millis(50));
+    assert_eq!(rig.send(&from(SOURCE)), Verdict::Pass);
+    rig.lag_once(Duration::from_millis(50));
+    assert_eq!(rig.send(&from(SOURCE)), Verdict::Drop);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use ratelimit::kernel::OBJECT;
 use ratelimit_core::Verdict;
 
 use crate::rig::frames::udp;
-use crate::rig::{Rig, Setup};
+use crate::rig::{EXAMPLES, Rig, Setup};
 
 /// A `memset` that the compiler slips in costs more than a whole decision, and the loader cannot move it.
 #[test]
@@ -98,4 +98,22 @@ fn a_policy_of_256_rules_that_uses_everything_passes_the_verifier_with_room_to_s
     );
     let verdicts = [(); 3].map(|()| rig.send(&udp("203.0.113.1", 1, 255).frame()));
     assert_eq!(verdicts, [Verdict::Pass, Verdict::Pass, Verdict::Drop]);
+}
+
+/// The verifier's work is most of a reload, and older kernels prune less.
+#[test]
+fn the_examples_are_quick_to_verify() {
+    for example in EXAMPLES {
+        let rig = Rig::new(
+            example,
+            Setup {
+                real_clock: true,
+                conntrack: true,
+                ..Setup::default()
+            },
+        );
+        let verified = rig.program.verified_instructions().unwrap();
+        println!("{verified} instructions verified");
+        assert!(verified < 250_000, "{verified} instructions for\n{example}");
+    }
 }

@@ -29,6 +29,15 @@ use ratelimit_core::protect::breaker::{Offender, Record};
 use ratelimit_core::table::{SET_BYTES, Set};
 use ratelimit_core::{Verdict, filter};
 
+pub const EXAMPLES: [&str; 6] = [
+    include_str!("../../examples/web-server.toml"),
+    include_str!("../../examples/dns-resolver.toml"),
+    include_str!("../../examples/game-server.toml"),
+    include_str!("../../examples/ssh-bastion.toml"),
+    include_str!("../../examples/docker-behind-cdn.toml"),
+    include_str!("../../examples/wireguard-gateway.toml"),
+];
+
 pub const XDP_DROP: u32 = 1;
 pub const XDP_PASS: u32 = 2;
 /// As on a kernel with `HZ=250`, whatever this one has.
@@ -72,7 +81,7 @@ pub struct Rig {
 impl Rig {
     /// `rules` is a rule file. One that lists no interfaces gets `eth0`.
     pub fn new(rules: &str, setup: Setup) -> Self {
-        let interfaces = if rules.starts_with("interfaces") {
+        let interfaces = if rules.lines().any(|line| line.starts_with("interfaces")) {
             ""
         } else {
             "interfaces = [\"eth0\"]\n"
@@ -97,7 +106,7 @@ impl Rig {
         });
         let (buckets, clock) = (
             Shared::new("buckets", layout.bytes).unwrap(),
-            Shared::new("clock", 16).unwrap(),
+            Shared::new("clock", 32).unwrap(),
         );
         let (counters, bans) = (CounterMap::new().unwrap(), BanMaps::new().unwrap());
         let samples = SampleRing::new().unwrap();
@@ -144,6 +153,11 @@ impl Rig {
         words[1].store(nanos, Ordering::SeqCst);
     }
 
+    /// The next reading of the fine clock is this old, as if the CPU had stalled after it.
+    pub fn lag_once(&self, lag: Duration) {
+        self.clock.view::<AtomicU64>()[3].store(lag.as_nanos() as u64, Ordering::SeqCst);
+    }
+
     /// Sets one of the daemon's [`hints`](ratelimit_core::protect::hints).
     pub fn hint(&self, hint: usize, value: u64) {
         let hints = self.layout.note(&Purpose::Hints).unwrap();
@@ -179,10 +193,10 @@ pub fn clocks_at(time: Duration) -> Clocks {
 /// Turns each call of a clock helper into a call of a function that reads a word of `clock`.
 fn replace_clocks(code: &mut Vec<bpf_insn>, clock: &Shared) {
     const CALL: u8 = 0x85;
-    let instruction = |code, source: u8, off, imm| bpf_insn {
+    let instruction = |code, (destination, source), off, imm| bpf_insn {
         code,
         _bitfield_align_1: [],
-        _bitfield_1: bpf_insn::new_bitfield_1(0, source),
+        _bitfield_1: bpf_insn::new_bitfield_1(destination, source),
         off,
         imm,
     };
@@ -191,19 +205,23 @@ fn replace_clocks(code: &mut Vec<bpf_insn>, clock: &Shared) {
         let mut is_called = false;
         for (index, call) in code.iter_mut().enumerate() {
             if (call.code, call.src_reg(), call.imm) == (CALL, 0, helper) {
-                *call = instruction(CALL, 1, 0, start - index as i32 - 1);
+                *call = instruction(CALL, (0, 1), 0, start - index as i32 - 1);
                 is_called = true;
             }
         }
         if !is_called {
             continue;
         }
-        // r0 = the map's value; r0 = r0[word]; exit
+        // r1 = the map's value; r0 = r1[word] - r1[word + 2]; if that was not 0, clear it; exit
         code.extend([
-            instruction(0x18, 2, 0, clock.as_fd().as_raw_fd()),
-            instruction(0, 0, 0, 0),
-            instruction(0x79, 0, word * 8, 0),
-            instruction(0x95, 0, 0, 0),
+            instruction(0x18, (1, 2), 0, clock.as_fd().as_raw_fd()),
+            instruction(0, (0, 0), 0, 0),
+            instruction(0x79, (0, 1), word * 8, 0),
+            instruction(0x79, (2, 1), word * 8 + 16, 0),
+            instruction(0x1f, (0, 2), 0, 0),
+            instruction(0x15, (2, 0), 1, 0),
+            instruction(0x7a, (1, 0), word * 8 + 16, 0),
+            instruction(0x95, (0, 0), 0, 0),
         ]);
     }
 }

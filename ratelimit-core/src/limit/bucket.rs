@@ -10,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::table::{MARK, TAG, TIME};
 use crate::features::feature;
-use crate::machine::Machine;
+use crate::machine::{Code, Machine};
 
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
@@ -53,22 +53,11 @@ pub mod flag {
     pub const STRIKES: u64 = 32;
 }
 
-/// Both clocks, read once for a packet.
+/// A reading of both clocks.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Clocks {
     pub ticks: u64,
     pub nanos: u64,
-}
-
-impl Clocks {
-    #[inline(always)]
-    pub fn read<M: Machine>(machine: &M, fine: bool) -> Self {
-        let fine = machine.uses::<{ feature::FINE_CLOCK }>() && fine;
-        Self {
-            nanos: if fine { machine.nanos() } else { 0 },
-            ticks: machine.ticks(),
-        }
-    }
 }
 
 /// A moment in a limit's scale. The bits below the time are all set, so that a word is ahead of
@@ -77,6 +66,11 @@ impl Clocks {
 pub struct Now(u64);
 
 impl Now {
+    #[inline(always)]
+    pub fn blurred(self, code: &impl Code) -> Self {
+        Self(code.blur(self.0))
+    }
+
     #[inline(always)]
     pub const fn ahead(self, word: u64) -> i64 {
         word.wrapping_sub(self.0) as i64
@@ -116,13 +110,20 @@ impl Bucket {
         machine.uses::<FEATURE>() && self.flags & flag != 0
     }
 
+    /// The fine clock costs twice as much as the rest of a decision, so only a limit that needs
+    /// it reads it, and only when the packet gets that far.
     #[inline(always)]
-    pub fn now<M: Machine>(&self, machine: &M, clocks: Clocks) -> Now {
-        let fine = self.has::<{ feature::FINE_CLOCK }, M>(machine, flag::FINE_CLOCK);
-        self.at(
-            if fine { clocks.nanos } else { clocks.ticks },
-            machine.uses::<{ feature::WINDOWS }>(),
-        )
+    pub fn read_clock<M: Machine>(&self, machine: &M) -> u64 {
+        if self.has::<{ feature::FINE_CLOCK }, M>(machine, flag::FINE_CLOCK) {
+            machine.nanos()
+        } else {
+            machine.ticks()
+        }
+    }
+
+    #[inline(always)]
+    pub fn now<M: Machine>(&self, machine: &M, reading: u64) -> Now {
+        self.at(reading, machine.uses::<{ feature::WINDOWS }>())
     }
 
     /// [`Self::now`] for the host, which has no features to ask about.
@@ -138,7 +139,7 @@ impl Bucket {
     }
 
     #[inline(always)]
-    const fn at(&self, mut reading: u64, may_have_lumps: bool) -> Now {
+    pub const fn at(&self, mut reading: u64, may_have_lumps: bool) -> Now {
         if may_have_lumps && self.lump != 0 {
             reading = reading.wrapping_add(self.phase) / self.lump;
         }

@@ -1,6 +1,6 @@
 //! One packet against one limit: find the key's word, do the bucket's arithmetic, and swap.
 
-use super::bucket::{Bucket, Clocks, Now, flag};
+use super::bucket::{Bucket, Now, flag};
 use super::key::mix;
 use super::sliding::{self, HISTORY};
 use super::table::{Entry, MARK, SET_BYTES, Seat, TIME, WAYS, same_key};
@@ -29,24 +29,25 @@ pub struct Charge<'a, M, const UNPAID: bool> {
     machine: &'a M,
     rule: &'a Rule,
     packet: &'a Packet,
-    clocks: Clocks,
 }
 
-/// What one limit asks of this packet.
+/// What one limit asks of this packet at this moment.
 #[derive(Clone, Copy)]
 struct Terms {
+    /// What the limit's clock shows.
+    reading: u64,
+    now: Now,
     cost: u64,
     ceiling: u64,
 }
 
 impl<'a, M: Machine> Charge<'a, M, true> {
     #[inline(always)]
-    pub fn new(machine: &'a M, rule: &'a Rule, packet: &'a Packet, clocks: Clocks) -> Self {
+    pub fn new(machine: &'a M, rule: &'a Rule, packet: &'a Packet) -> Self {
         Self {
             machine,
             rule,
             packet,
-            clocks,
         }
     }
 
@@ -56,13 +57,11 @@ impl<'a, M: Machine> Charge<'a, M, true> {
             machine,
             rule,
             packet,
-            clocks,
         } = *self;
         Charge {
             machine,
             rule,
             packet,
-            clocks,
         }
     }
 }
@@ -71,10 +70,11 @@ impl<'a, M: Machine, const UNPAID: bool> Charge<'a, M, UNPAID> {
     /// Whether the limit would admit the packet.
     #[inline(always)]
     pub fn ask(&self, limit: &Limit) -> Result<(), Refused> {
+        let terms = self.terms(&limit.bucket);
         if let Some(seat) = self.seat(limit)
             && let Some(own) = seat.find(self.machine)
         {
-            self.charged(limit, &seat, &own, self.terms(&limit.bucket))?;
+            self.charged(limit, &seat, &own.blurred(self.machine), terms)?;
         }
         Ok(())
     }
@@ -83,10 +83,10 @@ impl<'a, M: Machine, const UNPAID: bool> Charge<'a, M, UNPAID> {
     #[inline(always)]
     pub fn pay(&self, limit: &Limit) -> Result<(), Refused> {
         let (machine, bucket) = (self.machine, &limit.bucket);
+        let terms @ Terms { now, cost, .. } = self.terms(bucket);
         let Some(seat) = self.seat(limit) else {
             return Ok(());
         };
-        let now = bucket.now(machine, self.clocks);
         let lead = if machine.uses::<{ feature::WIDE }>() {
             bucket.lead
         } else {
@@ -99,30 +99,32 @@ impl<'a, M: Machine, const UNPAID: bool> Charge<'a, M, UNPAID> {
             }
             None => return Ok(()),
         };
-        let terms = self.terms(bucket);
-        let charged = if same_key(entry.seen, seat.tag) {
+        let entry = entry.blurred(machine);
+        let charged = if entry.is_own {
             self.charged(limit, &seat, &entry, terms)?
         } else {
-            now.owing(terms.cost, seat.tag)
+            now.owing(cost, seat.tag)
         };
+        let charged = machine.blur(charged);
 
-        let mut warmth = None;
+        let warmth = || Some(machine.at(machine.set(limit.side + seat.offset)?, entry.way));
+        let warms_up = || bucket.has::<{ feature::WIDE }, M>(machine, flag::WARM_UP);
         let mut warming = Warming::NONE;
-        if bucket.has::<{ feature::WIDE }, M>(machine, flag::WARM_UP) {
-            warmth = machine
-                .set(limit.side + seat.offset)
-                .map(|set| machine.at(set, entry.way));
-            warming = warmth.map_or(warming, |word| {
-                Warming::new(word, charged, terms.cost, bucket.lead)
-            });
+        if warms_up()
+            && let Some(word) = warmth()
+        {
+            warming = Warming::new(word, charged, cost, bucket.lead);
         }
-        let charged = self.swap(bucket, &entry, charged, terms, warming.surcharge)?;
-        if let Some(word) = warmth {
-            warming.apply(word, terms.cost);
+        let warming = warming.blurred(machine);
+        let charged = machine.blur(self.swap(bucket, &entry, charged, terms, warming.surcharge)?);
+        if warms_up()
+            && let Some(word) = warmth()
+        {
+            warming.apply(word, cost);
         }
         if machine.uses::<{ feature::DELAY }>() && bucket.patience != 0 {
-            let over = now.until(charged) - bucket.ceiling.max(terms.cost) as i64;
-            machine.hold(bucket.wait(self.clocks.nanos, over.max(0) as u64));
+            let over = now.until(charged) - bucket.ceiling.max(cost) as i64;
+            machine.hold(bucket.wait(terms.reading, over.max(0) as u64));
         }
         Ok(())
     }
@@ -139,10 +141,7 @@ impl<'a, M: Machine, const UNPAID: bool> Charge<'a, M, UNPAID> {
         } else {
             bucket.step
         };
-        let now = bucket.now_by(Clocks {
-            ticks: self.machine.ticks(),
-            nanos: 0,
-        });
+        let now = bucket.at(self.machine.ticks(), false);
         let seen = word.get();
         let own = if bucket.is_free(now, seen, 0) {
             now.owing(0, 0)
@@ -168,9 +167,10 @@ impl<'a, M: Machine, const UNPAID: bool> Charge<'a, M, UNPAID> {
 
     #[inline(always)]
     fn seat(&self, limit: &Limit) -> Option<Seat<'a, M::Word>> {
-        limit
-            .region
-            .seat(self.machine, limit.key.hash(self.machine, self.packet))
+        limit.region.seat(
+            self.machine,
+            self.machine.blur(limit.key.hash(self.machine, self.packet)),
+        )
     }
 
     #[inline(always)]
@@ -184,7 +184,7 @@ impl<'a, M: Machine, const UNPAID: bool> Charge<'a, M, UNPAID> {
                 machine.segments()
             });
         if bucket.has::<{ feature::OVERLOAD }, M>(machine, flag::SHARED)
-            && hints::are_fresh(machine, self.clocks.ticks)
+            && hints::are_fresh(machine, machine.ticks())
         {
             let factor = hints::get::<{ hints::OVERLOAD }, M>(machine).max(256);
             return (cost / 256).wrapping_mul(factor).min(bucket.most_cost) & TIME;
@@ -195,10 +195,17 @@ impl<'a, M: Machine, const UNPAID: bool> Charge<'a, M, UNPAID> {
     #[inline(always)]
     fn terms(&self, bucket: &Bucket) -> Terms {
         let (cost, mut ceiling) = (self.cost(bucket), bucket.ceiling);
+        let reading = bucket.read_clock(self.machine);
         if self.machine.uses::<{ feature::DELAY }>() && bucket.patience != 0 {
-            ceiling = ceiling.max(cost) + bucket.overdraft(self.clocks.nanos);
+            ceiling = ceiling.max(cost) + bucket.overdraft(reading);
         }
-        Terms { cost, ceiling }
+        let blur = |value| self.machine.blur(value);
+        Terms {
+            reading,
+            now: bucket.now(self.machine, reading).blurred(self.machine),
+            cost: blur(cost),
+            ceiling: blur(ceiling),
+        }
     }
 
     /// What the key's own word becomes if it pays.
@@ -211,7 +218,7 @@ impl<'a, M: Machine, const UNPAID: bool> Charge<'a, M, UNPAID> {
         terms: Terms,
     ) -> Result<u64, Refused> {
         let (machine, bucket) = (self.machine, &limit.bucket);
-        let mut now = bucket.now(machine, self.clocks);
+        let mut now = terms.now;
         let mut word = own.seen;
         if now.ahead(word) > bucket.doubt as i64 {
             // Either the clock has lapped an old word, or another CPU wrote this one after we
@@ -222,6 +229,7 @@ impl<'a, M: Machine, const UNPAID: bool> Charge<'a, M, UNPAID> {
                 word = now.owing(0, word);
             }
         }
+        (now, word) = (now.blurred(machine), machine.blur(word));
         if bucket.has::<{ feature::WIDE }, M>(machine, flag::SLIDING)
             && let Some(age) = sliding::age(bucket, now, word)
         {
@@ -229,7 +237,8 @@ impl<'a, M: Machine, const UNPAID: bool> Charge<'a, M, UNPAID> {
             let history = |place: u64| {
                 Some(machine.at(machine.set(ring + place / WAYS as u64 * SET_BYTES)?, place))
             };
-            word = sliding::roll(bucket, now, (word, age), history, machine);
+            word = sliding::roll(bucket, now, (word, machine.blur(age)), history, machine);
+            word = machine.blur(word);
         }
 
         let is_shared = bucket.has::<{ feature::REGULARS }, M>(machine, flag::SHARED);
@@ -241,7 +250,7 @@ impl<'a, M: Machine, const UNPAID: bool> Charge<'a, M, UNPAID> {
             return Ok(charged);
         }
         if is_shared {
-            regulars::note_flood(machine, self.rule, self.clocks.ticks);
+            regulars::note_flood(machine, self.rule, machine.ticks());
         }
         // Only a key's first refusal writes, so CPUs that refuse one source share its cache line.
         if word | MARK != own.seen {
@@ -256,7 +265,7 @@ impl<'a, M: Machine, const UNPAID: bool> Charge<'a, M, UNPAID> {
     /// Whether the packet must leave the second half of a shared burst to regulars.
     #[inline(always)]
     fn must_make_way(&self) -> bool {
-        let (machine, ticks) = (self.machine, self.clocks.ticks);
+        let (machine, ticks) = (self.machine, self.machine.ticks());
         regulars::is_flooded(machine, self.rule, ticks)
             && hints::get::<{ hints::HAS_REGULARS }, M>(machine) != 0
             && !Regulars::new(machine, self.rule, ticks)
@@ -281,9 +290,10 @@ impl<'a, M: Machine, const UNPAID: bool> Charge<'a, M, UNPAID> {
             return Ok(charged);
         }
         self.rare();
-        let now = self.now_afresh(bucket);
+        let now = self.now_afresh(bucket).blurred(machine);
         for _ in 1..SWAP_ATTEMPTS {
             let seen = machine.forget(found);
+            charged = machine.blur(charged);
             if !same_key(seen, charged) {
                 machine.count(self.rule.slot, |counters| counters.untracked += 1);
                 return Ok(charged);
@@ -306,10 +316,7 @@ impl<'a, M: Machine, const UNPAID: bool> Charge<'a, M, UNPAID> {
 
     #[inline(always)]
     fn now_afresh(&self, bucket: &Bucket) -> Now {
-        bucket.now(
-            self.machine,
-            Clocks::read(self.machine, bucket.flags & flag::FINE_CLOCK != 0),
-        )
+        bucket.now(self.machine, bucket.read_clock(self.machine))
     }
 
     #[inline(always)]

@@ -13,21 +13,37 @@ pub mod warm_up;
 
 use self::charge::{Charge, Refused};
 use crate::features::feature;
-use crate::machine::Machine;
+use crate::machine::{Machine, Word};
 use crate::plan::{MAX_LIMITS, Rule};
+use crate::protect::hints;
 
-/// Whether every limit from number `first` on would admit the packet. The widest is asked first,
-/// as it refuses a forged flood without a cache miss.
+/// The word of a rule's flood set that holds the tick until which it asks before it pays.
+const WARY_UNTIL: usize = 2;
+
+/// Asks those of the rule's limits that should be asked before any is paid, or all of them if the
+/// packet `is_deferred`. The widest comes first, as it refuses a forged flood without a cache miss.
+///
+/// Paying and taking back is cheapest while the later limits have room. Once one has refused, the
+/// rule is wary for a while, so that a flood writes nothing.
 #[inline(always)]
 pub fn ask<M: Machine>(
     machine: &M,
     charge: &Charge<M, true>,
     rule: &Rule,
-    first: u64,
+    is_deferred: bool,
 ) -> Result<(), Refused> {
-    let mut left = u64::from(rule.limit_count);
+    if !(is_deferred
+        || machine.uses::<{ feature::STACKED }>() && rule.limit_count > 1 && is_wary(machine, rule))
+    {
+        return Ok(());
+    }
+    machine.seldom();
+    let (mut left, unasked) = (
+        u64::from(rule.limit_count),
+        machine.blur((!is_deferred).into()),
+    );
     for _ in 0..MAX_LIMITS {
-        if left <= first {
+        if left <= unasked {
             break;
         }
         left = machine.forget(left - 1);
@@ -36,7 +52,8 @@ pub fn ask<M: Machine>(
     Ok(())
 }
 
-/// The rule has a limit. The widest is paid last, as it is the likeliest to be taken meanwhile.
+/// The rule has a limit. The narrowest is paid first, as it refuses a lone flooder. The widest is
+/// the likeliest to be taken meanwhile, and comes last.
 #[inline(always)]
 pub fn pay<M: Machine>(machine: &M, charge: &Charge<M, true>, rule: &Rule) -> Result<(), Refused> {
     charge.pay(&rule.limits[0])?;
@@ -48,6 +65,7 @@ pub fn pay<M: Machine>(machine: &M, charge: &Charge<M, true>, rule: &Rule) -> Re
     while paid < MAX_LIMITS && paid < rule.limit_count as usize {
         if let Err(refused) = charge.pay(&rule.limits[paid]) {
             machine.seldom();
+            grow_wary(machine, rule);
             let paid = machine.forget(paid as u64) as usize;
             for (index, limit) in rule.limits[..MAX_LIMITS - 1].iter().enumerate() {
                 if index < paid {
@@ -59,4 +77,21 @@ pub fn pay<M: Machine>(machine: &M, charge: &Charge<M, true>, rule: &Rule) -> Re
         paid += 1;
     }
     Ok(())
+}
+
+#[inline(always)]
+fn is_wary<M: Machine>(machine: &M, rule: &Rule) -> bool {
+    let ticks = machine.ticks();
+    rule.has::<{ feature::WIDE }, M>(machine, Rule::WARMS_UP)
+        || machine
+            .set(rule.flood)
+            .is_some_and(|flood| ticks < flood[WARY_UNTIL].get())
+}
+
+#[inline(always)]
+fn grow_wary<M: Machine>(machine: &M, rule: &Rule) {
+    let ticks = machine.ticks();
+    if let Some(flood) = machine.set(rule.flood) {
+        hints::extend(machine, &flood[WARY_UNTIL], ticks, machine.plan().second);
+    }
 }

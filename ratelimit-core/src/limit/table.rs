@@ -49,6 +49,19 @@ pub struct Entry<'a, W> {
     pub seen: u64,
     /// Its place in the set, modulo [`WAYS`].
     pub way: u64,
+    /// It held the key's own tag.
+    pub is_own: bool,
+}
+
+impl<W> Entry<'_, W> {
+    #[inline(always)]
+    pub fn blurred(self, code: &impl Code) -> Self {
+        Self {
+            seen: code.blur(self.seen),
+            way: code.blur(self.way),
+            ..self
+        }
+    }
 }
 
 /// Whether `word` belongs to the key of `tagged`, which is a tag or another word.
@@ -91,29 +104,29 @@ impl<'a, W: Word> Seat<'a, W> {
         }
     }
 
-    /// The key's `n`th choice. Most keys are at their first, so one predictable test finds them.
     #[inline(always)]
-    fn choice(&self, n: usize) -> Entry<'a, W> {
-        let way = (self.home ^ n) % WAYS;
-        let word = &self.set[way];
+    fn entry(&self, way: usize) -> Entry<'a, W> {
+        let word = &self.set[way % WAYS];
+        let seen = word.get();
         Entry {
             word,
-            seen: word.get(),
-            way: way as u64,
+            seen,
+            way: (way % WAYS) as u64,
+            is_own: same_key(seen, self.tag),
         }
     }
 
-    /// The key's own entry.
+    /// The key's own entry. Most keys are at home, so one predictable test finds them.
     #[inline(always)]
     pub fn find(&self, code: &impl Code) -> Option<Entry<'a, W>> {
-        let home = self.choice(0);
-        if same_key(home.seen, self.tag) {
+        let home = self.entry(self.home);
+        if home.is_own {
             return Some(home);
         }
         code.seldom();
         for n in 1..WAYS {
-            let entry = self.choice(n);
-            if same_key(entry.seen, self.tag) {
+            let entry = self.entry(code.hide(self.home as u64) as usize ^ n);
+            if entry.is_own {
                 return Some(entry);
             }
         }
@@ -133,8 +146,8 @@ impl<'a, W: Word> Seat<'a, W> {
         // Another CPU may have seated the key since. It chose in this same order, so testing the
         // tag again keeps the key from getting two entries.
         for n in 0..WAYS {
-            let entry = self.choice(n);
-            if is_free(entry.seen) || same_key(entry.seen, self.tag) {
+            let entry = self.entry(code.hide(self.home as u64) as usize ^ n);
+            if is_free(entry.seen) || entry.is_own {
                 return Some(entry);
             }
         }
@@ -150,10 +163,12 @@ impl<'a, W: Word> Seat<'a, W> {
             lowest = code.forget(lowest.min(ranked_way));
         }
         let word = code.at(self.set, lowest);
+        let seen = word.get();
         Entry {
             word,
-            seen: word.get(),
+            seen,
             way: lowest,
+            is_own: same_key(seen, self.tag),
         }
     }
 }

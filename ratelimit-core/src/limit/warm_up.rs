@@ -4,7 +4,7 @@
 //! passes with nothing owed. So it is kept as a second word: the time at which the key is cold.
 
 use super::table::{TAG, TIME, TIME_UNIT, same_key};
-use crate::machine::Word;
+use crate::machine::{Code, Word};
 
 /// One packet's effect on a key's warmth.
 #[derive(Clone, Copy)]
@@ -47,6 +47,15 @@ impl Warming {
             surcharge,
             seen,
             cold_at,
+        }
+    }
+
+    #[inline(always)]
+    pub fn blurred(self, code: &impl Code) -> Self {
+        Self {
+            surcharge: code.blur(self.surcharge),
+            seen: code.blur(self.seen),
+            cold_at: code.blur(self.cold_at),
         }
     }
 

@@ -48,12 +48,28 @@ impl RuleSet {
     }
 
     #[inline(always)]
+    pub fn blur<M: Machine>(&mut self, machine: &M) {
+        self.combine(machine, &Self::EMPTY, |word, _| machine.blur(word));
+    }
+
+    #[inline(always)]
     fn add<M: Machine>(&mut self, machine: &M, other: &Self) {
         self.combine(machine, other, |a, b| a | b);
     }
 
     #[inline(always)]
     fn first<'a, M: Machine>(&self, machine: &'a M) -> Option<&'a Rule> {
+        // The loader copies what follows for a rule that is found this way, with its limits as
+        // constants. That is worth it only where there is little to copy.
+        if !M::IS_LARGE
+            && !machine.uses::<{ feature::MANY_RULES }>()
+            && self.0[0] == machine.plan().last_rule
+        {
+            return Some(machine.at(
+                &machine.plan().rules,
+                position_of_lowest(machine.plan().last_rule),
+            ));
+        }
         let position = match self.0 {
             [word @ (1..), ..] => position_of_lowest(word),
             _ if !machine.uses::<{ feature::MANY_RULES }>() => return None,

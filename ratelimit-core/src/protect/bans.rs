@@ -43,6 +43,8 @@ impl Sentence {
     pub const FOR_EVER: u64 = u64::MAX;
 }
 
+pub const FOLDED_WORDS: usize = 1 << 15;
+
 pub type Bitmap<W> = [W; 1 << (BITMAP_BITS - 6)];
 
 #[derive(Zeroable)]
@@ -57,6 +59,8 @@ pub struct BanFilter<W> {
     pub leading: [Bitmap<W>; 2],
     /// By [`site_bit`].
     pub sites: Bitmap<W>,
+    /// The bitmaps of IPv4 and of sites, folded onto one that stays in the CPU's cache.
+    pub folded: [W; FOLDED_WORDS],
 }
 
 /// A prefix length that is in use.
@@ -82,16 +86,21 @@ pub const fn site_bit(address: Address) -> u64 {
 #[inline(always)]
 pub fn standing<M: Machine>(machine: &M, packet: &Packet) -> u64 {
     let filter = machine.ban_filter();
-    let is_set = |bitmap: &Bitmap<M::Word>, bit: u64| {
-        machine.at(bitmap, bit / 64).get() >> (bit % 64) & 1 == 1
+    let is_set = |word: &M::Word, bit: u64| word.get() >> (bit % 64) & 1 == 1;
+    let is_in = |bitmap: &Bitmap<M::Word>, bit: u64| is_set(machine.at(bitmap, bit / 64), bit);
+    let is_in_folded = |bitmap, bit: u64| {
+        is_set(machine.at(&filter.folded, bit / 64), bit) && {
+            machine.seldom();
+            is_in(bitmap, bit)
+        }
     };
     let leading = leading_bit(packet.source);
     let is_suspect = if packet.is_v6() {
         filter.length_counts[1].get() != 0
-            && (is_set(&filter.leading[1], leading)
-                || is_set(&filter.sites, site_bit(packet.source)))
+            && (is_in(&filter.leading[1], leading)
+                || is_in_folded(&filter.sites, site_bit(packet.source)))
     } else {
-        filter.length_counts[0].get() != 0 && is_set(&filter.leading[0], leading)
+        filter.length_counts[0].get() != 0 && is_in_folded(&filter.leading[0], leading)
     };
     if !is_suspect {
         return 0;

@@ -1,6 +1,5 @@
 //! Packets without which a host goes dark, hours after a rule began to refuse them.
 
-use crate::bucket::Clocks;
 use crate::charge::Charge;
 use crate::machine::Machine;
 use crate::packet::{ICMP, ICMPV6, Packet, UDP};
@@ -71,7 +70,7 @@ pub fn spares<M: Machine>(machine: &M, rule: &Rule, packet: &Packet) -> bool {
         return false;
     }
     let limit = machine.at(&machine.plan().lifelines, lifeline);
-    let is_spared = Charge::new(machine, rule, packet, Clocks::default()).pay_plain(limit);
+    let is_spared = Charge::new(machine, rule, packet).pay_plain(limit);
     machine.count(rule.slot, |counters| {
         counters.spared += u64::from(is_spared)
     });

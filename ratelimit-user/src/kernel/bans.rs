@@ -11,9 +11,10 @@ use anyhow::{Context, Result, ensure};
 use aya::maps::{HashMap, IterableMap, Map, MapData};
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_HASH;
 use ipnet::IpNet;
+use ratelimit_core::Word;
 use ratelimit_core::bans::{
-    BITMAP_BITS, BanFilter, BanKey, MAX_LENGTHS, MAX_SENTENCES, SITE_LENGTH, Sentence, leading_bit,
-    site_bit,
+    BanFilter, BanKey, FOLDED_WORDS, MAX_LENGTHS, MAX_SENTENCES, SITE_LENGTH, Sentence,
+    leading_bit, site_bit,
 };
 use ratelimit_core::packet::Address;
 
@@ -101,9 +102,10 @@ impl BanMaps {
             if *count == 1 {
                 self.list_length(prefix, key.kind);
             }
-            let (bitmap, bits) = bits_of(prefix);
-            let bitmap = self.bitmaps()[bitmap];
-            for_each_word(bits, |word, mask| _ = bitmap[word].fetch_or(mask, SeqCst));
+            let bitmaps = self.bitmaps();
+            for_each_word(prefix, |bitmap, word, mask| {
+                bitmaps[bitmap][word].set_bits(mask)
+            });
         }
         Ok(())
     }
@@ -128,9 +130,9 @@ impl BanMaps {
         if self.stale <= remaining.len() / 4 {
             return;
         }
-        let mut wanted = [(); 3].map(|()| vec![0_u64; 1 << (BITMAP_BITS - 6)]);
-        for (bitmap, bits) in remaining.map(bits_of) {
-            for_each_word(bits, |word, mask| wanted[bitmap][word] |= mask);
+        let mut wanted = self.bitmaps().map(|bitmap| vec![0_u64; bitmap.len()]);
+        for prefix in remaining {
+            for_each_word(prefix, |bitmap, word, mask| wanted[bitmap][word] |= mask);
         }
         for (word, wanted) in self
             .bitmaps()
@@ -145,9 +147,14 @@ impl BanMaps {
         self.stale = 0;
     }
 
-    fn bitmaps(&self) -> [&[AtomicU64]; 3] {
+    fn bitmaps(&self) -> [&[AtomicU64]; 4] {
         let filter = self.filter::<AtomicU64>();
-        [&filter.leading[0], &filter.leading[1], &filter.sites]
+        [
+            &filter.leading[0],
+            &filter.leading[1],
+            &filter.sites,
+            &filter.folded,
+        ]
     }
 
     /// Lengths never move in the list, as a packet may be halfway through it.
@@ -211,10 +218,15 @@ fn bits_of(prefix: &IpNet) -> (usize, Range<u64>) {
     }
 }
 
-/// `bits` is aligned to its length, a power of two.
-fn for_each_word(bits: Range<u64>, mut visit: impl FnMut(usize, u64)) {
+/// Shows `visit` each of [`BanMaps::bitmaps`], word in it and mask of bits that stand for `prefix`.
+fn for_each_word(prefix: &IpNet, mut visit: impl FnMut(usize, usize, u64)) {
+    // The bits are aligned to their number, a power of two.
+    let (bitmap, bits) = bits_of(prefix);
     let mask = u64::MAX >> (64 - (bits.end - bits.start).min(64)) << (bits.start % 64);
-    for word in bits.start / 64..bits.end.div_ceil(64) {
-        visit(word as usize, mask);
+    for word in bits.start as usize / 64..(bits.end as usize).div_ceil(64) {
+        visit(bitmap, word, mask);
+        if bitmap != 1 {
+            visit(3, word % FOLDED_WORDS, mask);
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use aya_obj::generated::bpf_insn;
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_PERCPU_ARRAY;
 use ratelimit_core::features::feature;
@@ -83,6 +83,11 @@ impl Program {
             Ok(program) => return Ok(Self(program)),
             Err(error) => error,
         };
+        // The log of a program that is too complex is too long to have a useful end.
+        ensure!(
+            error.raw_os_error() != Some(libc::E2BIG),
+            "this policy is too complex for this kernel's verifier; use fewer kinds of feature, or a newer kernel, and please report it"
+        );
         let mut log = vec![0; 16 << 20];
         drop(sys::load_program(name, code, module, &mut log));
         let log = String::from_utf8_lossy(&log);

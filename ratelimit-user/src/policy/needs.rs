@@ -171,6 +171,7 @@ impl Needs {
                 purposes.extend([Purpose::Regulars, Purpose::Flood(name())]);
             }
         }
+        purposes.extend((rule.limits.len() > 1).then(|| Purpose::Flood(name())));
         if let Some(other) = &rule.yield_to {
             let out_of_range = |_| {
                 file.error(

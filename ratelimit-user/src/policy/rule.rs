@@ -95,11 +95,15 @@ pub fn compile(
             rule.matches.established.is_some(),
         ),
         (
-            plan::Rule::FINE_CLOCK,
-            feature::FINE_CLOCK,
-            any_limit(|limit| limit.bucket.flags & flag::FINE_CLOCK != 0),
+            plan::Rule::WARMS_UP,
+            feature::WIDE,
+            any_limit(|limit| limit.bucket.flags & flag::WARM_UP != 0),
         ),
-        (plan::Rule::SHARED, feature::REGULARS, flood.is_some()),
+        (
+            plan::Rule::SHARED,
+            feature::REGULARS,
+            any_limit(|limit| limit.bucket.flags & flag::SHARED != 0),
+        ),
         (
             plan::Rule::HOLDS,
             feature::DELAY,
@@ -156,6 +160,7 @@ fn compile_limit(region: &Region, target: &Target, features: &mut Features) -> p
         key: key.into(),
         side: region.side(),
     };
+    features.add_if(feature::FINE_CLOCK, bucket.flags & flag::FINE_CLOCK != 0);
     features.add_if(feature::BYTES, bucket.flags & flag::BYTES != 0);
     features.add_if(feature::OTHER_KEYS, limit.key.kind != kind::SOURCE);
     features.add_if(feature::WINDOWS, bucket.lump != 0);

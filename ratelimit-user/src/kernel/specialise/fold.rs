@@ -5,6 +5,7 @@ use aya_obj::generated::BPF_PSEUDO_MAP_VALUE;
 use super::Known;
 use super::graph::{End, Graph, STACK_SLOTS};
 use super::instruction::*;
+use super::prune::Live;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Value {
@@ -16,10 +17,11 @@ enum Value {
 
 use Value::{Address, Number, Unknown};
 
+/// What is known at one point of the program.
 #[derive(Clone, PartialEq)]
-struct State {
+pub struct State {
     registers: [Value; 11],
-    /// What the last store of each slot's first eight bytes put there.
+    /// By slot of eight bytes.
     stack: [Value; STACK_SLOTS],
 }
 
@@ -57,10 +59,7 @@ pub fn constants(graph: &mut Graph, known: Known) {
 /// `None` for a block that is never reached.
 fn states_on_entry(graph: &Graph, known: Known) -> Vec<Option<Box<State>>> {
     let mut entries = vec![None; graph.blocks.len()];
-    entries[0] = Some(Box::new(State {
-        registers: [Unknown; 11],
-        stack: [Unknown; STACK_SLOTS],
-    }));
+    entries[0] = Some(Box::new(State::NOTHING));
     let mut is_pending = vec![false; graph.blocks.len()];
     is_pending[0] = true;
     let order = graph.in_order();
@@ -90,6 +89,31 @@ fn states_on_entry(graph: &Graph, known: Known) -> Vec<Option<Box<State>>> {
 }
 
 impl State {
+    pub const NOTHING: Self = Self {
+        registers: [Unknown; 11],
+        stack: [Unknown; STACK_SLOTS],
+    };
+
+    /// Without what will never be read.
+    pub fn only(&self, live: Live) -> Self {
+        Self {
+            registers: std::array::from_fn(|at| {
+                if live.registers >> at & 1 == 1 {
+                    self.registers[at]
+                } else {
+                    Unknown
+                }
+            }),
+            stack: std::array::from_fn(|at| {
+                if live.stack >> at & 1 == 1 {
+                    self.stack[at]
+                } else {
+                    Unknown
+                }
+            }),
+        }
+    }
+
     /// Keeps what `other` agrees with. Returns whether anything was lost.
     fn meet(&mut self, other: &Self) -> bool {
         let mut has_changed = false;
@@ -106,7 +130,7 @@ impl State {
         has_changed
     }
 
-    fn step(&mut self, instruction: Instruction, graph: &Graph, known: Known) {
+    pub fn step(&mut self, instruction: Instruction, graph: &Graph, known: Known) {
         let src = self.registers[usize::from(instruction.src)];
         let slot = graph.private_slot(instruction);
         let is_whole_slot = instruction.size() == 8 && !instruction.is_atomic();
@@ -163,7 +187,7 @@ impl State {
     }
 
     /// A branch whose outcome is known becomes a plain jump.
-    fn resolve(&self, end: End) -> End {
+    pub fn resolve(&self, end: End) -> End {
         let End::Branch {
             jump,
             taken,
@@ -239,10 +263,13 @@ fn simplified(
 }
 
 /// Puts a known operand into the instruction, where it fits.
-fn with_immediate(instruction: Instruction, registers: &[Value; 11]) -> Instruction {
+fn with_immediate(mut instruction: Instruction, registers: &[Value; 11]) -> Instruction {
     let Number(value) = operand(instruction, registers) else {
         return instruction;
     };
+    if instruction.code == ALU64 | AND | FROM_REGISTER && value >> 31 == 1 {
+        instruction.code = ALU | AND | FROM_REGISTER;
+    }
     let bits = if instruction.is_64_bit() { 64 } else { 32 };
     // The kernel refuses these as immediates, though it takes them from a register.
     let is_refused = matches!(instruction.class(), ALU | ALU64)

@@ -32,6 +32,22 @@ pub enum End {
 }
 
 impl End {
+    pub fn redirected(self, mut to: impl FnMut(usize) -> usize) -> Self {
+        match self {
+            Self::Exit | Self::Leave => self,
+            Self::Goto(next) => Self::Goto(to(next)),
+            Self::Branch {
+                jump,
+                taken,
+                otherwise,
+            } => Self::Branch {
+                jump,
+                otherwise: to(otherwise),
+                taken: to(taken),
+            },
+        }
+    }
+
     pub fn successors(self) -> impl Iterator<Item = usize> {
         let next = match self {
             Self::Exit | Self::Leave => [None, None],
@@ -113,6 +129,27 @@ impl Graph {
         };
         let slot = (-i64::from(instruction.off) - 1) / 8;
         (base == FRAME_POINTER && -8 * slot <= self.lowest_address_taken).then_some(slot as usize)
+    }
+
+    /// Whether each block is on a path from the entry to an exit that has no seldom block.
+    pub fn usual_blocks(&self) -> Vec<bool> {
+        let order = self.in_order();
+        let mut can_exit = vec![false; self.blocks.len()];
+        // The second time is for the bodies of loops.
+        for &index in order.iter().rev().chain(order.iter().rev()) {
+            let block = &self.blocks[index];
+            can_exit[index] = !block.is_seldom
+                && (matches!(block.end, End::Exit)
+                    || block.end.successors().any(|next| can_exit[next]));
+        }
+        let mut is_usual = vec![false; self.blocks.len()];
+        is_usual[0] = true;
+        for index in order {
+            for next in self.blocks[index].end.successors() {
+                is_usual[next] |= is_usual[index] && can_exit[next];
+            }
+        }
+        is_usual
     }
 
     /// The blocks that can be reached, each after those that lead to it, loops aside.

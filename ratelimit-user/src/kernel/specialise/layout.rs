@@ -60,7 +60,7 @@ pub fn append(graph: &Graph, code: &mut Vec<bpf_insn>) -> bool {
 /// The reachable blocks: chains that each follow the likelier way, the usual ones first.
 fn placement(graph: &Graph) -> Vec<usize> {
     let order = graph.in_order();
-    let is_usual = usual_blocks(graph, &order);
+    let is_usual = graph.usual_blocks();
     let mut is_placed = vec![false; graph.blocks.len()];
     let mut placed = Vec::new();
     let (usual, seldom): (Vec<usize>, Vec<usize>) =
@@ -77,24 +77,4 @@ fn placement(graph: &Graph) -> Vec<usize> {
         }
     }
     placed
-}
-
-/// Those on a path from the entry to an exit that has no seldom block.
-fn usual_blocks(graph: &Graph, order: &[usize]) -> Vec<bool> {
-    let mut can_exit = vec![false; graph.blocks.len()];
-    // The second time is for the bodies of loops.
-    for &index in order.iter().rev().chain(order.iter().rev()) {
-        let block = &graph.blocks[index];
-        can_exit[index] = !block.is_seldom
-            && (matches!(block.end, End::Exit)
-                || block.end.successors().any(|next| can_exit[next]));
-    }
-    let mut is_usual = vec![false; graph.blocks.len()];
-    is_usual[0] = true;
-    for &index in order {
-        for next in graph.blocks[index].end.successors() {
-            is_usual[next] |= is_usual[index] && can_exit[next];
-        }
-    }
-    is_usual
 }

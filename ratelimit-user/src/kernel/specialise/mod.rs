@@ -10,6 +10,7 @@ mod graph;
 mod instruction;
 mod layout;
 mod prune;
+mod split;
 
 use aya_obj::generated::bpf_insn;
 
@@ -30,6 +31,12 @@ pub fn link(parts: &[Vec<bpf_insn>], known: Known) -> Vec<bpf_insn> {
         let mut graph = Graph::decode(part);
         fold::constants(&mut graph, known);
         prune::dead_code(&mut graph);
+        // Only the first part sees many packets.
+        if code.is_empty() {
+            split::paths(&mut graph, known);
+            fold::constants(&mut graph, known);
+            prune::dead_code(&mut graph);
+        }
         if !layout::append(&graph, &mut code) {
             break;
         }

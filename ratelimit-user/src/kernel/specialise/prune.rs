@@ -5,9 +5,9 @@ use super::instruction::{ALU, ALU64, Instruction, LD, LDX, ST, STX};
 
 /// A bit for each register, and for each private stack slot, that is read before it is written.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Live {
-    registers: u16,
-    stack: u64,
+pub struct Live {
+    pub registers: u16,
+    pub stack: u64,
 }
 
 pub fn dead_code(graph: &mut Graph) {
@@ -27,7 +27,7 @@ pub fn dead_code(graph: &mut Graph) {
     }
 }
 
-fn live_on_entry(graph: &Graph, order: &[usize]) -> Vec<Live> {
+pub fn live_on_entry(graph: &Graph, order: &[usize]) -> Vec<Live> {
     let mut entries = vec![Live::default(); graph.blocks.len()];
     let mut has_changed = true;
     while std::mem::take(&mut has_changed) {
@@ -96,23 +96,13 @@ fn skip_empty_blocks(graph: &mut Graph, order: &[usize]) -> bool {
             }
             _ => next,
         };
-        graph.blocks[index].end = match graph.blocks[index].end {
-            End::Goto(next) => End::Goto(skip(next)),
+        graph.blocks[index].end = match graph.blocks[index].end.redirected(skip) {
             End::Branch {
                 taken, otherwise, ..
-            } if skip(taken) == skip(otherwise) => {
+            } if taken == otherwise => {
                 has_removed_branch = true;
-                End::Goto(skip(taken))
+                End::Goto(taken)
             }
-            End::Branch {
-                jump,
-                taken,
-                otherwise,
-            } => End::Branch {
-                jump,
-                taken: skip(taken),
-                otherwise: skip(otherwise),
-            },
             end => end,
         };
     }
