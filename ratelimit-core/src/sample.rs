@@ -3,7 +3,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::counters::{Counters, Tally, slot};
+use crate::counters::{Tally, slot};
 use crate::decide::Decision;
 use crate::key::mix;
 use crate::machine::Machine;
@@ -34,7 +34,8 @@ pub struct Sampling {
     pub period: u64,
     /// The samples that one tally aims at in a period.
     pub quota: u64,
-    /// The most samples from one CPU in a period.
+    /// The most samples from one CPU in a period. It aims at two quotas, and the rest is for the
+    /// start of a flood.
     pub budget: u64,
 }
 
@@ -60,14 +61,14 @@ impl Tally {
 
     /// Sets when the next sample is due, and returns this one's weight if there is one.
     #[inline(always)]
-    fn advance(&mut self, sampling: &Sampling, ticks: u64) -> Option<u64> {
+    fn advance(&mut self, period: u64, quota: u64, ticks: u64) -> Option<u64> {
         let (packets, pace) = (self.packets, &mut self.pace);
         if ticks >= pace.period_end {
             let periods = (ticks - pace.period_end)
-                .checked_div(sampling.period)?
+                .checked_div(period)?
                 .saturating_add(1);
-            pace.gap = (packets - pace.period_start).checked_div(periods * sampling.quota)?;
-            (pace.period_start, pace.period_end) = (packets, ticks + sampling.period);
+            pace.gap = (packets - pace.period_start).checked_div(periods * quota)?;
+            (pace.period_start, pace.period_end) = (packets, ticks + period);
             if periods > 1 {
                 // The tail of a flood that has ended must not be laid on this packet's sender.
                 pace.sampled = pace.sampled.max(packets.saturating_sub(2 * pace.gap + 1));
@@ -80,36 +81,58 @@ impl Tally {
         // A sudden flood widens the gap within the period. A random gap suits periodic senders.
         pace.gap = pace
             .gap
-            .max((packets - pace.period_start).checked_div(sampling.quota)?);
+            .max((packets - pace.period_start).checked_div(quota)?);
         pace.due = packets + 1 + (((mix(packets ^ ticks << 40) >> 32) * (2 * pace.gap + 1)) >> 32);
-        Some(packets - pace.sampled)
+        Some(packets - core::mem::replace(&mut pace.sampled, packets))
+    }
+}
+
+/// The pace of [`slot::SAMPLER`] is a CPU's budget: `sampled` counts this period's samples, and
+/// `gap` is how much less than a full quota each tally gets.
+impl Pace {
+    /// Busy tallies share the budget: their quota shrinks until two full ones cover them all.
+    #[inline(always)]
+    fn quota(&mut self, sampling: &Sampling, ticks: u64) -> u64 {
+        let full = sampling.quota;
+        if ticks >= self.period_end {
+            let is_fresh = ticks - self.period_end < sampling.period;
+            let fitting = (full.saturating_sub(self.gap) * 2 * full).checked_div(self.sampled);
+            self.gap = full.saturating_sub(fitting.filter(|_| is_fresh).unwrap_or(full).max(1));
+            (self.sampled, self.period_end) = (0, ticks + sampling.period);
+        }
+        // A sudden flood must not use the budget up, or the rest of the period would go unseen.
+        let halvings = self.sampled.checked_div(full).unwrap_or(0).clamp(2, 10) - 2;
+        (full.saturating_sub(self.gap) >> halvings).max(1)
     }
 }
 
 /// Takes a sample of the packet that has just been counted, if the budget allows.
 #[inline(always)]
-pub fn take<M: Machine>(machine: &M, decision: Decision) {
+pub fn take<M: Machine>(machine: &M, decision: Decision) -> Option<()> {
     let (sampling, ticks) = (&machine.plan().sampling, machine.ticks());
-    let tally = |counters: &mut Counters| counters.tally(decision.verdict).advance(sampling, ticks);
-    let Some(Some(weight)) = machine.count(decision.slot, tally) else {
-        return;
-    };
-    let is_within_budget = machine.count(
+    let quota = machine.count(
         slot::SAMPLER,
         #[inline(always)]
+        |budget| budget.tallies[0].pace.quota(sampling, ticks),
+    )?;
+    let weight = machine.count(
+        decision.slot,
+        #[inline(always)]
         |counters| {
-            let spent = &mut counters.tallies[0].pace;
-            if ticks >= spent.period_end {
-                (spent.sampled, spent.period_end) = (0, ticks + sampling.period);
-            }
-            spent.sampled += 1;
-            spent.sampled <= sampling.budget
+            counters
+                .tally(decision.verdict)
+                .advance(sampling.period, quota, ticks)
         },
-    );
-    // A sample that is not sent leaves its weight to the next.
-    if is_within_budget == Some(true) && machine.send_sample(decision, weight as u32) {
-        machine.count(decision.slot, |counters| {
-            counters.tally(decision.verdict).pace.sampled += weight
-        });
-    }
+    )??;
+    let spent = machine.count(
+        slot::SAMPLER,
+        #[inline(always)]
+        |budget| {
+            budget.tallies[0].pace.sampled += 1;
+            budget.tallies[0].pace.sampled
+        },
+    )?;
+    // A sample that is not sent takes its weight with it. Left to the next, the weight of a flood
+    // that nobody watched would fall on one sender.
+    (spent <= sampling.budget && machine.send_sample(decision, weight as u32)).then_some(())
 }

@@ -113,12 +113,12 @@ impl Policy {
 
 /// Enough to count a source that sends a fortieth of a flood to within a fifth in two seconds.
 fn sampling(tick_nanos: u64) -> Sampling {
-    const PER_SECOND: u64 = 8000;
+    const PER_SECOND: u64 = 16_000;
     let period = (40_000_000 / tick_nanos).max(1);
     let quota = PER_SECOND * period * tick_nanos / 1_000_000_000;
     Sampling {
         period,
         quota,
-        budget: 3 * quota,
+        budget: 8 * quota,
     }
 }
