@@ -1,5 +1,6 @@
 //! `cargo xtask bench [SECTION...]`: what ratelimit costs, beside the usual ways to do its job.
 
+mod daemon;
 mod limit;
 mod lists;
 mod measure;
@@ -7,6 +8,9 @@ mod replay;
 #[path = "../tests/rig/mod.rs"]
 mod rig;
 mod rules;
+#[expect(unused, reason = "the benchmark uses a part")]
+#[path = "../tests/support/mod.rs"]
+mod support;
 
 const SECTIONS: &[(&str, fn())] = &[
     ("limit", limit::one_limit),
@@ -14,6 +18,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("rules", rules::first_and_last),
     ("bans", rules::beside_bans),
     ("lists", lists::look_ups),
+    ("daemon", daemon::cost_of_watching),
     ("replay", replay::cached_files),
 ];
 

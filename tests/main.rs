@@ -8,6 +8,7 @@ mod errors;
 mod flood;
 mod interfaces;
 mod nftables;
+mod observe;
 mod replay;
 mod rig;
 mod support;

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::bans::Entry;
+use crate::observe::By;
 
 /// The body of a response that is not a success.
 #[derive(Serialize, Deserialize)]
@@ -175,6 +176,44 @@ pub struct Budget {
     pub left: u64,
     pub burst: u64,
     pub unit: crate::config::Unit,
+}
+
+/// Which of the heaviest to list.
+#[derive(clap::Args, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SourcesQuery {
+    /// List the busiest that pass, and not the most dropped
+    #[arg(long)]
+    pub passed: bool,
+    /// What to add packets up by
+    #[arg(long, value_enum, default_value_t)]
+    pub by: By,
+    /// How many to list
+    #[arg(short = 'n', long, value_name = "N", default_value_t = Self::default().count)]
+    pub count: u16,
+}
+
+impl Default for SourcesQuery {
+    fn default() -> Self {
+        Self {
+            passed: false,
+            by: By::Source,
+            count: 20,
+        }
+    }
+}
+
+/// Which dropped packets to capture.
+#[derive(clap::Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CaptureQuery {
+    /// Only what this rule drops
+    #[arg(long, value_name = "NAME")]
+    pub rule: Option<String>,
+    /// Stop after this long, such as 30s
+    #[arg(long = "for", value_name = "TIME")]
+    #[serde(rename = "for")]
+    pub duration: Option<String>,
 }
 
 /// An error as the user sees it, starting with `error:`.

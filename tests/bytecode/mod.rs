@@ -10,4 +10,5 @@ mod object;
 mod parser;
 mod protect;
 mod rules;
+mod samples;
 mod stacked;

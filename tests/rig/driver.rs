@@ -26,6 +26,8 @@ pub const ALL_NEW: Sources = Sources::Pool(1 << 32);
 
 pub enum Target<'a> {
     Filter(&'a Program),
+    /// The program with this id, such as a running daemon's.
+    Loaded(u32),
     /// One of the other programs in the driver's own object.
     Named(&'a str),
 }
@@ -46,15 +48,8 @@ impl Driver {
             .load(OBJECT)
             .unwrap();
         let target = match target {
-            Target::Filter(program) => {
-                let id = program.id().unwrap();
-                loaded_programs()
-                    .flatten()
-                    .find(|loaded| loaded.id() == id)
-                    .unwrap()
-                    .fd()
-                    .unwrap()
-            }
+            Target::Filter(program) => open(program.id().unwrap()),
+            Target::Loaded(id) => open(id),
             Target::Named(name) => load(&mut object, name),
         };
         load(&mut object, "driver");
@@ -108,6 +103,11 @@ impl Driver {
         assert_ne!(action, 0, "the driver did not reach its target");
         cpu_time() - start
     }
+}
+
+fn open(id: u32) -> ProgramFd {
+    let mut programs = loaded_programs().flatten();
+    programs.find(|it| it.id() == id).unwrap().fd().unwrap()
 }
 
 fn load(object: &mut Ebpf, name: &str) -> ProgramFd {

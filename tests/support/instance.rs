@@ -164,6 +164,11 @@ impl Daemon {
         kill_process(self.pid(), signal).unwrap();
     }
 
+    /// Its standard output so far.
+    pub fn output(&self) -> String {
+        fs::read_to_string(&self.stdout).unwrap()
+    }
+
     /// Its standard error so far.
     pub fn log(&self) -> String {
         fs::read_to_string(&self.stderr).unwrap()
@@ -174,7 +179,7 @@ impl Daemon {
         wait_until("the process ends", || !self.is_running());
         Outcome {
             code: self.child.wait().unwrap().code(),
-            stdout: fs::read_to_string(&self.stdout).unwrap(),
+            stdout: self.output(),
             stderr: self.log(),
         }
     }

@@ -2,6 +2,7 @@
 
 pub mod folder;
 mod instance;
+pub mod scene;
 pub mod tun;
 
 use std::thread;

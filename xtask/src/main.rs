@@ -66,6 +66,7 @@ fn test() -> Result<()> {
     setup::everything()?;
     command("cargo fmt --all --check").run()?;
     command("cargo clippy --locked --workspace --all-targets -- --deny warnings").run()?;
+    command("npm run check").run()?;
     ebpf::lint()?;
     ebpf::check_fresh()?;
     cargo_with_root_runner("test --locked --workspace").run()?;

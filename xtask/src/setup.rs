@@ -13,6 +13,7 @@ const BPF_LINKER: &str = "0.13.0";
 
 pub fn everything() -> Result<()> {
     vm()?;
+    views()?;
     bpf_toolchain()
 }
 
@@ -32,6 +33,22 @@ pub fn vm() -> Result<()> {
         "kmod",
         "qemu-system-x86",
     ])
+}
+
+/// For testing the metrics, captures, webhooks, `top` and the page, and for checking its script.
+pub fn views() -> Result<()> {
+    apt(&[
+        "chromium",
+        "fonts-dejavu-core",
+        "openssl",
+        "prometheus",
+        "tcpdump",
+        "tmux",
+    ])?;
+    if command("npm --version").read().is_err() {
+        apt(&["npm"])?;
+    }
+    command("npm install --no-audit --no-fund --omit-lockfile-registry-resolved").run()
 }
 
 /// For rebuilding the BPF objects.

@@ -18,15 +18,19 @@ use crate::config::{Invalid, parse_prefix};
 pub fn target(text: &str, kind: Kind) -> Result<IpNet, Invalid> {
     // Dual-stack servers log IPv4 clients as `::ffff:192.0.2.1`.
     let prefix = match text.parse::<IpAddr>().map(|address| address.to_canonical()) {
-        Ok(address @ IpAddr::V6(_))
-            if kind == Kind::Ban && !Address::from(address).shares_its_subnet() =>
-        {
-            IpNet::new_assert(address, 64)
-        }
+        Ok(address) if kind == Kind::Ban => source_key(address),
         Ok(address) => address.into(),
         Err(_) => parse_prefix(text).map_err(Invalid::new)?,
     };
     Ok(prefix.trunc())
+}
+
+/// All that shares the `per = "source"` budget of `address`.
+pub fn source_key(address: IpAddr) -> IpNet {
+    if address.is_ipv6() && !Address::from(address).shares_its_subnet() {
+        return IpNet::new_assert(address, 64).trunc();
+    }
+    address.into()
 }
 
 /// So wide that it is more likely a slip than meant.

@@ -175,7 +175,7 @@ fn too_long(limit: String) -> Invalid {
     ))
 }
 
-fn with_notes(summary: String, answer: &Sentenced) -> String {
+pub fn with_notes(summary: String, answer: &Sentenced) -> String {
     answer.notes.iter().fold(summary + ".", |text, note| {
         format!("{text}\nBut {}.", printable(note))
     })

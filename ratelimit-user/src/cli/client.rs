@@ -1,6 +1,7 @@
 //! Requests to the daemon's control socket.
 
 use std::error::Error;
+use std::io::{BufRead, BufReader};
 use std::{fmt, io};
 
 use anyhow::{Result, anyhow, bail};
@@ -52,6 +53,8 @@ impl Client {
         let http = reqwest::blocking::Client::builder()
             .unix_socket(instance.socket())
             .timeout(None)
+            // This socket has no TLS, and reading the host's certificates is slow.
+            .tls_certs_only([])
             .build()?;
         Ok(Self {
             http,
@@ -63,6 +66,19 @@ impl Client {
         Ok(self
             .send(self.request(Method::GET, path).query(query))?
             .json()?)
+    }
+
+    /// Reads a stream of JSON lines, as they come.
+    pub fn follow<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: &impl Serialize,
+    ) -> Result<impl Iterator<Item = Result<T>>> {
+        let stream = self.send(self.request(Method::GET, path).query(query))?;
+        Ok(BufReader::new(stream).lines().map(|line| {
+            let line = line.map_err(|_| anyhow!("the daemon has stopped"))?;
+            Ok(serde_json::from_str(&line)?)
+        }))
     }
 
     pub fn change<T: DeserializeOwned>(

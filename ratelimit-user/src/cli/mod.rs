@@ -7,11 +7,13 @@ mod check;
 mod client;
 mod demo;
 mod explain;
+mod observe;
 mod policy;
 mod replay;
 mod run;
 mod ssh;
 mod status;
+mod top;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -21,7 +23,7 @@ use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use serde::Serialize;
 
-use crate::api::{Caller, Question, report};
+use crate::api::{Caller, Question, SourcesQuery, report};
 use crate::bans::Kind;
 use crate::config::Invalid;
 use crate::instance::Instance;
@@ -61,6 +63,14 @@ enum Command {
     Demo,
     /// Show what is filtered, passed and dropped
     Status,
+    /// Watch traffic, rules, sources and events, full-screen
+    Top,
+    /// List the most-dropped sources of the last minute
+    Sources(SourcesQuery),
+    /// Follow drops, bans, reloads and alerts
+    Events,
+    /// Write samples of dropped packets to a pcapng file
+    Capture(observe::Capture),
     /// Say what would happen to a source's packet now, and why
     Explain(Question),
     /// Validate a rule file and say what it does, without privileges
@@ -139,6 +149,9 @@ impl Context {
 }
 
 pub fn main() -> ExitCode {
+    // The HTTP client needs one, and this fails only if there is one already.
+    #[expect(deprecated, reason = "the post-quantum provider is a large C library")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let Cli {
         instance,
         json,
@@ -168,6 +181,10 @@ fn dispatch(command: Command, context: &Context) -> Result<()> {
         Command::Run(arguments) => run::run(context, arguments),
         Command::Demo => demo::demo(context),
         Command::Status => status::status(context),
+        Command::Top => top::top(context, None),
+        Command::Sources(query) => observe::sources(context, &query),
+        Command::Events => observe::events(context),
+        Command::Capture(arguments) => observe::capture(context, arguments),
         Command::Explain(question) => explain::explain(context, &question),
         Command::Check(arguments) => check::check(context, arguments),
         Command::Replay(arguments) => replay::replay(context, arguments),

@@ -125,7 +125,7 @@ fn advice(rate: Rate, path: &path::Path) -> String {
          Replies on TCP connections that this host opened are not limited.\n\
          This stops with Ctrl-C or with the terminal. To make it last, save it to {}\n\
          with `ratelimit rule set default rate={rate}`, and start `ratelimit run` as a service.\n\
-         See the drops with `ratelimit status`.\n\n",
+         See the drops with `ratelimit top`.\n\n",
         path.display()
     )
 }

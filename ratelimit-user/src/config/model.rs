@@ -1,5 +1,6 @@
 //! A rule file after validation: every value here can be used as it is.
 
+use std::net::SocketAddr;
 use std::ops::{Range, RangeInclusive};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -44,6 +45,9 @@ pub struct Config {
     pub allow_files: Vec<Located<PathBuf>>,
     pub deny_files: Vec<Located<PathBuf>>,
     pub rules: Vec<Rule>,
+    /// The address of `[http]`.
+    pub listen: Option<Located<SocketAddr>>,
+    pub alerts: Vec<super::Alert>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -6,6 +6,8 @@ use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
+use super::secret::{conceal_line, conceal_urls};
+
 /// Input that cannot be used. It displays as a whole report, starting with `error:`.
 #[derive(Clone, Debug)]
 pub struct Invalid {
@@ -23,7 +25,7 @@ impl Invalid {
 
     pub(super) fn at(place: Place, message: &str, help: &str) -> Self {
         Self {
-            message: printable(message),
+            message: printable(&conceal_urls(message)),
             report: place.render(Level::ERROR, message, help),
         }
     }
@@ -89,12 +91,12 @@ impl Place<'_> {
         let end = text[at..].find(['\r', '\n']).map_or(text.len(), |n| at + n);
         let underlined = at - start..text.floor_char_boundary(self.span.end).clamp(at, end) - start;
 
-        let snippet = Snippet::source(&text[start..end])
+        let snippet = Snippet::source(conceal_line(&text[start..end]))
             .path(self.path.to_string_lossy())
             .line_start(line_at(text, at))
             .annotation(AnnotationKind::Primary.span(underlined));
         let group = level
-            .primary_title(message)
+            .primary_title(conceal_urls(message))
             .element(snippet)
             .elements((!help.is_empty()).then(|| Level::HELP.message(help)));
         let report = Renderer::plain().render(&[group]);

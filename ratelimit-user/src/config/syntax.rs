@@ -11,6 +11,7 @@ use schemars::transform::RecursiveTransform;
 use serde::Deserialize;
 
 use super::field::{BEFORE_HELP, Many, One};
+use super::monitoring::{AlertTable, HttpTable};
 use super::report::{line_at, quote, suggest};
 use super::values::{ActionName, Connections, Dscp, Percent, Period};
 use super::values::{Burst, Interface, Name, Number, Numbers, Protocol, Track};
@@ -46,6 +47,12 @@ pub struct FileTable {
     #[serde(default)]
     #[schemars(length(max = MAX_RULES))]
     pub rule: Vec<Located<RuleTable>>,
+    /// Serves the live page, /metrics and /healthz. Without it there is no TCP listener.
+    pub http: Option<HttpTable>,
+    /// Each tells when traffic stays above a rate.
+    #[serde(default)]
+    #[schemars(length(max = super::MAX_ALERTS))]
+    pub alert: Vec<Located<AlertTable>>,
 }
 
 /// A packet matches when every key given matches one of its values.
@@ -234,10 +241,11 @@ fn reword(message: &str) -> (String, String) {
             "`yield_to` needs both `rule` and `above`",
             r#"write it like: yield_to = { rule = "writes", above = "1000/s" }"#,
         ),
+        "missing field `listen`" => ("[http] has no `listen`", r#"add one, such as: listen = "127.0.0.1:9480""#),
         "duplicate key" => (message, r#"give a key once, with a list for several values: [1, 2]"#),
         _ if message.ends_with("expected a sequence") => (
             "expected a list of tables",
-            r#"start each rule with [[rule]], and write its limits as: limits = [{ rate = "100/s" }]"#,
+            r#"start each rule with [[rule]] and each alert with [[alert]], and write limits as: limits = [{ rate = "100/s" }]"#,
         ),
         _ if message.starts_with("invalid float") => (
             "this is neither a number nor text in quotes",

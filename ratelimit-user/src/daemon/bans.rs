@@ -9,7 +9,6 @@ use anyhow::{Result, bail, ensure};
 use ipnet::IpNet;
 use jiff::Timestamp;
 use ratelimit_core::bans::{MAX_SENTENCES, Sentence};
-use tracing::info;
 
 use super::engine::Engine;
 use super::guard;
@@ -52,10 +51,11 @@ impl Engine {
                 .find(|entry| entry.kind == kind && entry.reason == reason),
             _ => None,
         };
-        match &entry {
-            Some(entry) => info!("{entry}"),
-            None => info!("{} prefixes are {}", prefixes.len(), kind.participle()),
-        }
+        let news = match &entry {
+            Some(entry) => entry.to_string(),
+            None => format!("{} prefixes are {}", prefixes.len(), kind.participle()),
+        };
+        self.monitor.events.announce_change(&change, news);
         let overridden = prefixes
             .iter()
             .take(NOTED)
@@ -104,10 +104,11 @@ impl Engine {
         let count = prefixes.iter().filter(is_lifted).count();
         if count > 0 {
             self.make(&change, request.caller)?;
-            match prefixes {
-                [only] => info!("{} is no longer {}", format_prefix(only), kind.participle()),
-                _ => info!("{count} prefixes are no longer {}", kind.participle()),
-            }
+            let news = match prefixes {
+                [only] => format!("{} is no longer {}", format_prefix(only), kind.participle()),
+                _ => format!("{count} prefixes are no longer {}", kind.participle()),
+            };
+            self.monitor.events.announce_change(&change, news);
         }
         let mut notes = Vec::new();
         if kind == Kind::Ban {

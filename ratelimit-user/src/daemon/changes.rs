@@ -24,6 +24,8 @@ pub fn between(old: &Policy, new: &Policy) -> Vec<String> {
         ("attach", before.attach != after.attach),
         ("watch", before.watch != after.watch),
         ("on_exit", before.on_exit != after.on_exit),
+        ("http", before.listen != after.listen),
+        ("alerts", before.alerts != after.alerts),
     ];
     changes.extend(
         settings

@@ -1,9 +1,12 @@
 //! The running policy, and the one way in which it changes.
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail, ensure};
 use tracing::{info, warn};
 
 use super::feed::Feeders;
+use super::monitor::Monitor;
 use super::trial::Trial;
 use super::{Options, changes, guard};
 use crate::api::{Applied, Caller};
@@ -22,7 +25,8 @@ pub enum Origin {
 }
 
 pub struct Engine {
-    instance: Instance,
+    pub instance: Instance,
+    pub monitor: Arc<Monitor>,
     pub filter: Filter,
     feeders: Feeders,
     pub running: Loaded,
@@ -45,9 +49,11 @@ impl Engine {
         let running = Loaded::new(options.file, None)?;
         let (store, book) = Store::open(options.instance.store())?;
         let tracer = options.debug.then(Tracer::new).transpose()?;
+        let filter = Filter::open(options.instance.pins(), tracer)?;
         let mut engine = Self {
-            filter: Filter::open(options.instance.pins(), tracer)?,
             feeders: Feeders::start(),
+            monitor: Monitor::new(&running, &filter)?,
+            filter,
             instance: options.instance,
             running: running.clone(),
             origin: options.origin,
@@ -66,6 +72,7 @@ impl Engine {
         }
         guard::check_start(&engine, options.caller)?;
         engine.feeders.install(&mut engine.filter, &running)?;
+        engine.monitor.follow(&running, &engine.filter);
 
         engine.log_attachments();
         engine
@@ -95,6 +102,7 @@ impl Engine {
             })?;
         }
         guard::check_policy(self, &new, caller)?;
+        self.monitor.vet(&new.policy.file)?;
         Ok(new)
     }
 
@@ -103,6 +111,8 @@ impl Engine {
         self.feeders.install(&mut self.filter, &new)?;
         let changes = changes::between(&self.running.policy, &new.policy);
         changes.iter().for_each(|change| info!("{change}"));
+        self.monitor.follow(&new, &self.filter);
+        self.monitor.events.publish_reload(&changes);
         self.running = new;
         self.list_failure = None;
         (self.on_change)();
@@ -187,6 +197,7 @@ impl Engine {
                 .iter()
                 .map(|damage| format!("warning: {}", printable(damage))),
         );
+        self.monitor.describe(&mut snapshot);
         Ok(snapshot)
     }
 }

@@ -8,6 +8,7 @@ mod engine;
 mod explain;
 mod feed;
 mod guard;
+mod monitor;
 mod question;
 mod reload;
 mod rules;
@@ -49,6 +50,7 @@ pub struct Options {
 #[derive(Clone)]
 struct Daemon {
     engine: Arc<Mutex<Engine>>,
+    monitor: Arc<monitor::Monitor>,
     /// Rings once `detach` has been carried out.
     detached: Arc<Notify>,
 }
@@ -128,12 +130,14 @@ pub fn run(options: Options, on_start: impl FnOnce()) -> Result<()> {
     let engine = Engine::start(options)
         .inspect_err(|_| drop((!was_pinned).then(|| detach_all(&instance.pins()))))?;
     let daemon = Daemon {
+        monitor: engine.monitor.clone(),
         engine: Arc::new(engine.into()),
         detached: Arc::default(),
     };
     if debug {
         daemon.trace()?;
     }
+    monitor::start(&daemon)?;
     on_start();
 
     daemon.background("watching files", watch::follow);

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use tracing::{error, info, warn};
 
 use super::engine::{Engine, Origin};
+use super::monitor::Monitor;
 use crate::api::{Applied, Caller, Refused, report};
 use crate::config::{RuleFile, Watch};
 use crate::kernel::Loaded;
@@ -25,7 +26,7 @@ impl Engine {
         let file = RuleFile::read(&self.file().path, None).map_err(Into::into);
         let applied =
             (file.and_then(|file| self.vet(file, caller))).and_then(|new| self.apply(new));
-        self.file_failure = log_outcome(&applied);
+        self.file_failure = log_outcome(&self.monitor, &applied);
         if applied.is_ok() {
             self.trial = None;
         }
@@ -48,7 +49,8 @@ impl Engine {
                     if !is_undisturbed() {
                         return;
                     }
-                    self.file_failure = log_outcome(&new.and_then(|new| self.apply(new)));
+                    let applied = new.and_then(|new| self.apply(new));
+                    self.file_failure = log_outcome(&self.monitor, &applied);
                 }
             }
         }
@@ -58,7 +60,8 @@ impl Engine {
         }
         let new = self.vet_unasked(self.file().clone());
         if is_undisturbed() {
-            self.list_failure = log_outcome(&new.and_then(|new| self.apply(new)));
+            let applied = new.and_then(|new| self.apply(new));
+            self.list_failure = log_outcome(&self.monitor, &applied);
         }
     }
 
@@ -70,7 +73,7 @@ impl Engine {
 }
 
 /// Returns the report of a reload that failed.
-fn log_outcome(outcome: &Result<Applied>) -> Option<String> {
+fn log_outcome(monitor: &Monitor, outcome: &Result<Applied>) -> Option<String> {
     match outcome {
         Ok(applied) => {
             info!("reloaded");
@@ -82,6 +85,7 @@ fn log_outcome(outcome: &Result<Applied>) -> Option<String> {
         Err(failure) => {
             let report = report(failure);
             error!("the reload failed, and the running policy stays\n{report}");
+            monitor.events.publish_failure(&report);
             Some(report)
         }
     }

@@ -82,6 +82,7 @@ pub async fn serve(listener: UnixListener, daemon: Daemon) -> Result<()> {
         .route("/v1/bans", sentences(Kind::Ban))
         .route("/v1/allows", sentences(Kind::Allow))
         .route("/v1/detach", post(detach))
+        .merge(super::monitor::routes())
         .fallback(async || failure(StatusCode::NOT_FOUND, "error: there is no such path"))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(daemon.clone());
@@ -161,7 +162,7 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Invalid> {
         .map_err(|error| Invalid::new(format!("the request is not valid: {error}")))
 }
 
-fn respond(outcome: Result<impl Serialize>) -> Response {
+pub fn respond(outcome: Result<impl Serialize>) -> Response {
     match outcome {
         Ok(answer) => Json(answer).into_response(),
         Err(error) => {

@@ -28,6 +28,10 @@ impl CounterMap {
         Self::from_map(MapData::from_fd(fd)?)
     }
 
+    pub fn try_clone(&self) -> Result<Self> {
+        Self::open(self.as_fd().try_clone_to_owned()?)
+    }
+
     fn from_map(map: MapData) -> Result<Self> {
         Ok(Self(Map::PerCpuArray(map).try_into()?))
     }

@@ -8,6 +8,7 @@ use ratelimit_core::Verdict;
 use ratelimit_core::counters::{Counters, slot};
 use serde::{Deserialize, Serialize};
 
+use super::{AlertStatus, Flood, Rates};
 use crate::config::Per;
 use crate::instance::Instance;
 use crate::kernel::{Attachment, State};
@@ -35,6 +36,13 @@ pub struct Snapshot {
     pub allowances: usize,
     pub list_entries: usize,
     pub memory_bytes: u64,
+    /// In the last second. Like all that follows, only the daemon knows it.
+    pub rates: Rates,
+    pub flood: Option<Flood>,
+    pub alerts: Vec<AlertStatus>,
+    pub webhook_failures: u64,
+    /// The live page's address.
+    pub page: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -68,6 +76,8 @@ pub struct RuleStatus {
     /// Times that a full table let a key go unlimited, and that it evicted one.
     pub untracked: u64,
     pub evicted: u64,
+    /// In the last second.
+    pub rates: Rates,
     pub limits: Vec<LimitStatus>,
 }
 
@@ -169,6 +179,13 @@ impl Snapshot {
         }
     }
 
+    /// The names of the alerts that fire, if any do.
+    pub fn firing(&self) -> Option<String> {
+        let firing = self.alerts.iter().filter(|alert| alert.firing);
+        let names = Vec::from_iter(firing.map(|alert| alert.name.as_str()));
+        (!names.is_empty()).then(|| names.join(", "))
+    }
+
     pub fn is_filtering(&self) -> bool {
         self.interfaces
             .iter()
@@ -226,6 +243,7 @@ impl RuleStatus {
             spared: counters.spared,
             untracked: counters.untracked,
             evicted: counters.evicted,
+            rates: Rates::default(),
             limits,
         }
     }

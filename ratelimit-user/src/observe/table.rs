@@ -4,8 +4,8 @@ use std::fmt::{self, Display, Formatter};
 
 use bytesize::ByteSize;
 
-use super::text::{columns, count, lines, until};
-use super::{LimitStatus, RuleStatus, Snapshot, Totals};
+use super::text::{about, columns, count, lines, until};
+use super::{Flood, LimitStatus, RuleStatus, Snapshot, Totals};
 use crate::config::printable;
 
 impl Display for Snapshot {
@@ -20,6 +20,9 @@ impl Display for Snapshot {
             )?,
             (Some(path), _) => writeln!(f, "Rules from {}", printable(&path.to_string_lossy()))?,
             (None, _) => writeln!(f, "Rules from the command line")?,
+        }
+        if let Some(page) = &self.page {
+            writeln!(f, "Live page at {page}")?;
         }
         if let Some(end) = self.trial_until {
             writeln!(
@@ -58,6 +61,12 @@ impl Display for Snapshot {
                 count(rule.untracked)
             )?;
         }
+        if let Some(flood) = &self.flood {
+            write!(f, "\n\n{flood}")?;
+        }
+        if let Some(names) = self.firing() {
+            write!(f, "\n\nALERT: {}", printable(&names))?;
+        }
         for warning in &self.warnings {
             write!(f, "\n\n{}", lines(warning))?;
         }
@@ -69,6 +78,17 @@ impl Display for Snapshot {
             )?;
         }
         Ok(())
+    }
+}
+
+impl Display for Flood {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        write!(
+            f,
+            "FLOOD: {}. To cap it:\n  {}",
+            self.summary,
+            printable(&self.command)
+        )
     }
 }
 
@@ -135,7 +155,7 @@ fn rows(rule: &RuleStatus) -> Vec<[String; 5]> {
 }
 
 fn fullness(limit: &LimitStatus) -> String {
-    let about = if limit.keys_estimated { "~" } else { "" };
+    let about = about(limit.keys_estimated);
     limit.pressure().map_or_else(String::new, |pressure| {
         format!(
             "{about}{} keys, {:.0}%",

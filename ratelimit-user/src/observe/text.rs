@@ -90,3 +90,50 @@ impl Display for Entry {
         Ok(())
     }
 }
+
+/// To three digits at most, as in `7`, `1.25k` or `900k`.
+pub fn short(number: f64) -> String {
+    let (digits, multiple) = scaled(number);
+    digits + multiple
+}
+
+/// As in `12.5 Mbit/s`.
+pub fn bits(per_second: f64) -> String {
+    let (digits, multiple) = scaled(per_second);
+    format!("{digits} {multiple}bit/s")
+}
+
+fn scaled(mut number: f64) -> (String, &'static str) {
+    let mut multiple = "";
+    for next in ["k", "M", "G", "T", "P"] {
+        if number >= 999.5 {
+            (number, multiple) = (number / 1000.0, next);
+        }
+    }
+    let precision = match number {
+        _ if multiple.is_empty() => 1.0,
+        ..10.0 => 100.0,
+        ..100.0 => 10.0,
+        _ => 1.0,
+    };
+    (
+        ((number * precision).round() / precision).to_string(),
+        multiple,
+    )
+}
+
+/// The mark of an estimate.
+pub fn about(is_estimated: bool) -> &'static str {
+    if is_estimated { "~" } else { "" }
+}
+
+/// `text` as one word of a command that is safe to paste into a shell.
+pub fn shell_word(text: &str) -> String {
+    if text
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    {
+        return text.into();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}

@@ -1,6 +1,7 @@
 mod edit;
 mod lint;
 mod list;
+mod monitoring;
 mod parse;
 mod protections;
 mod save;

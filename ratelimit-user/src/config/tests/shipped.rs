@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::config::monitoring::{AlertTable, HttpTable};
 use crate::config::syntax::{
     BanTable, FileTable, LimitTable, OverloadTable, RuleTable, YieldTable, keys,
 };
@@ -45,6 +46,8 @@ fn the_manual_has_every_key_and_valid_samples() {
         keys::<FileTable>(),
         keys::<RuleTable>(),
         keys::<LimitTable>(),
+        keys::<HttpTable>(),
+        keys::<AlertTable>(),
         keys::<BanTable>(),
         keys::<YieldTable>(),
         keys::<OverloadTable>(),

@@ -62,6 +62,8 @@ pub fn config(table: FileTable, folder: &Path) -> Result<Config, Mistake> {
         deny: many(table.deny),
         allow_files: joined(many(table.allow_files), folder),
         deny_files: joined(many(table.deny_files), folder),
+        listen: table.http.map(|http| http.listen.0),
+        alerts: super::monitoring::alerts(table.alert, &rules)?,
         rules,
     })
 }
@@ -81,7 +83,12 @@ fn joined(files: Vec<Located<PathBuf>>, folder: &Path) -> Vec<Located<PathBuf>> 
         .collect()
 }
 
-fn at_most<T>(items: &[Located<T>], most: usize, what: &str, help: &str) -> Result<(), Mistake> {
+pub(super) fn at_most<T>(
+    items: &[Located<T>],
+    most: usize,
+    what: &str,
+    help: &str,
+) -> Result<(), Mistake> {
     let Some(extra) = items.get(most) else {
         return Ok(());
     };
@@ -89,7 +96,7 @@ fn at_most<T>(items: &[Located<T>], most: usize, what: &str, help: &str) -> Resu
     Err(Mistake::new(&extra.span, message, help))
 }
 
-fn unique<'a>(
+pub(super) fn unique<'a>(
     mut names: impl Iterator<Item = &'a Located<String>>,
     what: &str,
     help: &str,

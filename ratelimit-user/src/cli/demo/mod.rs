@@ -3,6 +3,8 @@
 //! Nothing needs cleaning up, so no signal is handled: the namespaces and mounts are anonymous,
 //! and the daemon ends with us.
 
+mod live;
+
 use std::fmt::{self, Display, Formatter};
 use std::io::{self, Read, Write};
 use std::net::IpAddr;
@@ -14,7 +16,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use rustix::process::geteuid;
 use serde::Serialize;
 
-use super::Context;
+use super::{Context, top};
 use crate::kernel::namespace::{end_with_parent, use_private_mounts};
 use crate::lab::{Family, Link, Network, Pace, Sender, Server};
 use crate::observe::Snapshot;
@@ -60,6 +62,9 @@ pub fn demo(context: &Context) -> Result<()> {
     let network = Network::new()?;
     let link = network.connect(0)?;
     use_private_mounts().context("cannot give the demo mounts of its own")?;
+    if top::has_terminal() && !context.json {
+        return live::show(context, &network, &link);
+    }
 
     writeln!(
         io::stderr(),
@@ -72,7 +77,11 @@ pub fn demo(context: &Context) -> Result<()> {
     )?;
     let without_limiter = round(&network, &link)?;
 
-    let mut daemon = start_daemon(context, &network, &link)?;
+    let mut daemon = start_daemon(
+        context,
+        &network,
+        &[&[link.name.as_str()][..], &LIMIT].concat(),
+    )?;
     writeln!(
         io::stderr(),
         "Now behind `ratelimit run {} {}`...\n",
@@ -95,16 +104,11 @@ pub fn demo(context: &Context) -> Result<()> {
 }
 
 /// Returns once the daemon answers, and so filters.
-fn start_daemon(context: &Context, network: &Network, link: &Link) -> Result<Child> {
+fn start_daemon(context: &Context, network: &Network, arguments: &[&str]) -> Result<Child> {
     // This path works even if the binary is under /run, which is now covered.
     let mut daemon = end_with_parent(&mut network.server.command("/proc/self/exe"))
-        .args([
-            "--instance",
-            &context.instance.to_string(),
-            "run",
-            &link.name,
-        ])
-        .args(LIMIT)
+        .args(["--instance", &context.instance.to_string(), "run"])
+        .args(arguments)
         .env("STATE_DIRECTORY", "/run/state")
         .stderr(Stdio::piped())
         .spawn()
