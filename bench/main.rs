@@ -1,6 +1,8 @@
 //! `cargo xtask bench [SECTION...]`: what ratelimit costs, beside the usual ways to do its job.
 
 mod daemon;
+mod examples;
+mod features;
 mod limit;
 mod lists;
 mod measure;
@@ -14,6 +16,11 @@ mod support;
 
 const SECTIONS: &[(&str, fn())] = &[
     ("limit", limit::one_limit),
+    ("floor", features::floor),
+    ("algorithms", features::algorithms),
+    ("features", features::keys_and_matches),
+    ("flood", features::forged_flood),
+    ("examples", examples::floods),
     ("cpus", limit::two_cpus),
     ("rules", rules::first_and_last),
     ("bans", rules::beside_bans),

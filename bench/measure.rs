@@ -1,12 +1,14 @@
 //! Times programs side by side. Many short rounds take turns, so that noise hits all alike.
 
+use std::net::IpAddr;
+
 use aya::maps::Array;
 
 use crate::rig::driver::{Driver, Sources, Target};
 use crate::rig::{Rig, Setup};
 
-const ROUNDS: usize = 41;
-const PACKETS: u32 = 100_000;
+const ROUNDS: usize = 21;
+const PACKETS: u32 = 50_000;
 
 /// A policy on the kernel's own clocks.
 pub fn load(rules: &str) -> Rig {
@@ -33,7 +35,7 @@ pub fn baseline(per_second: u64, burst: u64, sources: Sources) -> Driver {
 
 /// Nanoseconds for each packet, once the caches hold this program's data again.
 pub fn round(driver: &Driver, frame: &[u8]) -> f64 {
-    driver.flood(frame, PACKETS);
+    driver.flood(frame, 2 * PACKETS);
     driver.flood(frame, PACKETS).as_secs_f64() * 1e9 / f64::from(PACKETS)
 }
 
@@ -58,4 +60,14 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 
 pub fn geometric_mean(values: &[f64]) -> f64 {
     (values.iter().map(|value| value.ln()).sum::<f64>() / values.len() as f64).exp()
+}
+
+/// Draws from `count` sources, of which the nth sends 1/n as much as the first.
+pub fn zipf(count: u32) -> Vec<IpAddr> {
+    let mut random = fastrand::Rng::with_seed(3);
+    let rank = |_| f64::from(count).powf(random.f64()) as u32;
+    (0..200_000)
+        .map(rank)
+        .map(|rank| IpAddr::V4(rank.wrapping_mul(0x9e37_79b1).into()))
+        .collect()
 }

@@ -3,6 +3,10 @@
 
 #![no_std]
 #![no_main]
+#![expect(internal_features, reason = "an atomic add has no stable form on BPF")]
+#![feature(core_intrinsics)]
+
+mod firewall;
 
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::bindings::xdp_action::{XDP_ABORTED, XDP_DROP, XDP_PASS};
@@ -50,12 +54,16 @@ static TRIE4: LpmTrie<u32, u32> = LpmTrie::with_max_entries(1 << 22, BPF_F_NO_PR
 #[map]
 static TRIE6: LpmTrie<[u32; 4], u32> = LpmTrie::with_max_entries(1 << 22, BPF_F_NO_PREALLOC);
 
+#[map]
+static LINES: Array<[u64; 8]> = Array::with_max_entries(1 << 15, 0);
+
 const ETHER_TYPE: usize = 12;
 const IPV4: u16 = 0x0800_u16.to_be();
+const DOT1Q: u16 = 0x8100_u16.to_be();
 const SOURCE4: usize = 26;
 const SOURCE6: usize = 22;
 
-/// An untagged frame that is long enough for either source address.
+/// A frame that is long enough for either source address.
 #[derive(Clone, Copy)]
 struct Frame(usize);
 
@@ -112,6 +120,8 @@ fn forge(context: &XdpContext) -> Option<()> {
     let frame = Frame::new(context)?;
     if frame.is_v4() {
         frame.set(SOURCE4, ((high >> 32) as u32).to_be());
+    } else if frame.get::<u16>(ETHER_TYPE) == DOT1Q {
+        frame.set(SOURCE4 + 4, ((high >> 32) as u32).to_be());
     } else {
         frame.set(SOURCE6, high.to_be());
         frame.set(SOURCE6 + 8, low.to_be());
@@ -138,24 +148,62 @@ pub fn baseline(context: XdpContext) -> u32 {
     let source: u32 = frame.get(SOURCE4);
     // SAFETY: the helper has no preconditions.
     let now = unsafe { bpf_ktime_get_ns() };
-    let Some(bucket) = BUCKETS.get_ptr_mut(source) else {
-        let bucket = Bucket {
-            credit: rate.burst_nanos - rate.nanos_per_packet,
-            refilled_at: now,
-        };
-        let _ = BUCKETS.insert(source, bucket, 0);
-        return XDP_PASS;
-    };
-    // SAFETY: the value outlives the program. CPUs race on it, as they do in such limiters.
-    let bucket = unsafe { bucket.as_mut_unchecked() };
-    bucket.credit = rate
-        .burst_nanos
-        .min(bucket.credit + now.wrapping_sub(bucket.refilled_at));
-    bucket.refilled_at = now;
-    if bucket.credit < rate.nanos_per_packet {
-        return XDP_DROP;
+    if rate.admits(&BUCKETS, source, now, 1) {
+        XDP_PASS
+    } else {
+        XDP_DROP
     }
-    bucket.credit -= rate.nanos_per_packet;
+}
+
+impl Rate {
+    #[inline(always)]
+    fn admits<K>(&self, buckets: &LruHashMap<K, Bucket>, key: K, now: u64, amount: u64) -> bool {
+        let cost = self.nanos_per_packet * amount;
+        let Some(bucket) = buckets.get_ptr_mut(&key) else {
+            let _ = buckets.insert(
+                &key,
+                Bucket {
+                    credit: self.burst_nanos - cost,
+                    refilled_at: now,
+                },
+                0,
+            );
+            return true;
+        };
+        // SAFETY: the value outlives the program. CPUs race on it, as they do in such limiters.
+        let bucket = unsafe { bucket.as_mut_unchecked() };
+        bucket.credit = self
+            .burst_nanos
+            .min(bucket.credit + now.wrapping_sub(bucket.refilled_at));
+        bucket.refilled_at = now;
+        if bucket.credit < cost {
+            return false;
+        }
+        bucket.credit -= cost;
+        true
+    }
+}
+
+#[xdp(frags)]
+#[inline(always)]
+pub fn clock(_context: XdpContext) -> u32 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_ktime_get_ns() };
+    XDP_PASS
+}
+
+/// Changes a word atomically, in a table as large as a limit's.
+#[xdp(frags)]
+#[inline(always)]
+pub fn cache_line(context: XdpContext) -> u32 {
+    use core::intrinsics::{AtomicOrdering, atomic_xadd};
+    let Some(line) =
+        Frame::new(&context).and_then(|frame| LINES.get_ptr_mut(frame.get::<u32>(SOURCE4) >> 17))
+    else {
+        return XDP_ABORTED;
+    };
+    // SAFETY: the word is aligned, and inside the map.
+    unsafe { atomic_xadd::<_, _, { AtomicOrdering::Relaxed }>(line.cast::<u64>(), 1_u64) };
     XDP_PASS
 }
 
