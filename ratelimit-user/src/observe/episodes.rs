@@ -94,7 +94,7 @@ impl Drops {
         self.dropped += dropped;
         self.since_summary += dropped;
 
-        let led = leader.map_or_else(String::new, |it| format!(", heaviest source {it}"));
+        let led = leader.map_or_else(String::new, |it| format!(", most from {it}"));
         let mut events = Vec::new();
         if self.seconds == 1 {
             let what = format!(

@@ -11,7 +11,7 @@ const MARGIN = { left: 42, top: 8, bottom: 20 };
 export function drawChart(svg, series) {
   const { width, height } = svg.getBoundingClientRect();
   const all = Object.values(series);
-  const seconds = 60 * Math.max(1, ...all.map((values) => Math.ceil(values.length / 60)));
+  const seconds = Math.max(30, ...all.map((values) => values.length - 1));
   const top = roundUp(Math.max(10, ...all.flat()));
   /** @param {number} age */
   const x = (age) => width - (age / seconds) * (width - MARGIN.left);
@@ -23,7 +23,11 @@ export function drawChart(svg, series) {
     shape("text", { x: MARGIN.left - 6, y: y(value) + 4, "text-anchor": "end" }, short(value)),
   ]);
   const times = [
-    shape("text", { x: MARGIN.left, y: height - 3 }, `${seconds / 60} min ago`),
+    shape(
+      "text",
+      { x: MARGIN.left, y: height - 3 },
+      seconds < 120 ? `${seconds} s ago` : `${Math.round(seconds / 60)} min ago`,
+    ),
     shape("text", { x: width, y: height - 3, "text-anchor": "end" }, "now"),
   ];
   const curves = Object.entries(series).flatMap(([name, values]) => {

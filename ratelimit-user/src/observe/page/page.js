@@ -175,7 +175,7 @@ function show(dashboard) {
   showHeavies(dashboard);
   showTable(
     "#bans",
-    bans.slice(0, 8),
+    bans.slice(0, 15),
     [
       ["Prefix", "", (ban) => ban.prefix.replace(/^([\d.]+)\/32$/, "$1")],
       ["Reason", "muted", (ban) => ban.reason],
@@ -185,7 +185,7 @@ function show(dashboard) {
   );
   showTable(
     "#events",
-    events.slice(0, 8),
+    events.slice(0, 6),
     [
       ["Time", "muted time", (event) => clock(event.time)],
       ["What", "", (event) => event.message],

@@ -134,37 +134,48 @@ impl Top {
     }
 
     fn draw_charts(&self, frame: &mut Frame, area: Rect) {
+        let [left, right] = Layout::horizontal([Fill(1); 2]).spacing(2).areas(area);
         let packets = |rate| format!("{} packets/s", short(rate));
-        let [passed, dropped] = Layout::vertical([Fill(1); 2])
-            .areas(area)
-            .map(|row| Layout::horizontal([Fill(1); 2]).spacing(2).areas::<2>(row));
-        let mut chart =
-            |area: Rect, label: &str, color, value: fn(&Rates) -> f64, show: fn(f64) -> String| {
-                let newest_first = self.dashboard.history.iter().rev().take(area.width.into());
-                let values = Vec::from_iter(newest_first.map(value));
-                let peak = values.iter().copied().fold(0.0, f64::max);
-                let now = show(values.first().copied().unwrap_or(0.0));
-                let block = Block::new()
-                    .title(Line::from_iter([
-                        format!("{label:8}").fg(color).bold(),
-                        now.bold(),
-                    ]))
-                    .title(
-                        Line::from(format!("peak {}", short(peak)))
-                            .dim()
-                            .right_aligned(),
-                    );
-                let bars = Sparkline::default()
-                    .data(values.iter().map(|value| value.ceil() as u64))
-                    .direction(RenderDirection::RightToLeft)
-                    .style(Style::new().fg(color));
-                frame.render_widget(bars, block.inner(area));
-                frame.render_widget(block, area);
-            };
-        chart(passed[0], "Passed", PASSED, |it| it.passed, packets);
-        chart(passed[1], "Passed", PASSED, |it| it.passed_bits, bits);
-        chart(dropped[0], "Dropped", DROPPED, |it| it.dropped, packets);
-        chart(dropped[1], "Dropped", DROPPED, |it| it.dropped_bits, bits);
+        self.draw_chart(frame, left, |it| [it.passed, it.dropped], packets);
+        self.draw_chart(frame, right, |it| [it.passed_bits, it.dropped_bits], bits);
+    }
+
+    /// Passed above dropped, on one scale.
+    fn draw_chart(
+        &self,
+        frame: &mut Frame,
+        area: Rect,
+        values: fn(&Rates) -> [f64; 2],
+        show: fn(f64) -> String,
+    ) {
+        let newest_first = self.dashboard.history.iter().rev().take(area.width.into());
+        let seconds = Vec::from_iter(newest_first.map(values));
+        let top = seconds.iter().flatten().copied().fold(0.0, f64::max);
+        let rows: [Rect; 2] = Layout::vertical([Fill(1); 2]).areas(area);
+        for (row, (label, color)) in [("Passed ", PASSED), ("Dropped", DROPPED)]
+            .into_iter()
+            .enumerate()
+        {
+            let series = Vec::from_iter(seconds.iter().map(|second| second[row]));
+            let now = format!(" {}", show(series.first().copied().unwrap_or(0.0)));
+            let peak = format!("peak {}", short(series.iter().copied().fold(0.0, f64::max)));
+            let block = Block::new()
+                .title(Line::from_iter([label.fg(color), now.into()]).bold())
+                .title(Line::from(peak).dim().right_aligned());
+            // A cell has eight steps. Rounding up keeps a trickle in sight beside a flood.
+            let steps = 8 * block.inner(rows[row]).height;
+            let bars = Sparkline::default()
+                .data(
+                    series
+                        .iter()
+                        .map(|value| (value / top * f64::from(steps)).ceil() as u64),
+                )
+                .max(steps.into())
+                .direction(RenderDirection::RightToLeft)
+                .style(Style::new().fg(color));
+            frame.render_widget(bars, block.inner(rows[row]));
+            frame.render_widget(block, rows[row]);
+        }
     }
 
     fn draw_popup(&self, frame: &mut Frame) {

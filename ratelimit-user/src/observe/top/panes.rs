@@ -3,7 +3,7 @@
 use jiff::tz::TimeZone;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{self, Fill, Length, Max};
-use ratatui::layout::Rect;
+use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, TableState};
@@ -138,7 +138,10 @@ impl Top {
             } else {
                 Color::Reset
             };
-            Line::from_iter([time.dim(), printable(&event.message).fg(color)])
+            cut(
+                Line::from_iter([time.dim(), printable(&event.message).fg(color)]),
+                area.width,
+            )
         });
         frame.render_widget(
             Paragraph::new(Vec::from_iter(lines)).block(frame_of("Events", false)),
@@ -153,7 +156,23 @@ impl Top {
             let note = Paragraph::new(format!(" {}", listing.if_empty).dim());
             return frame.render_widget(note.block(block), area);
         }
-        let table = Table::new(listing.rows.into_iter().map(Row::new), listing.widths)
+        let beside_marker = Rect {
+            width: area.width.saturating_sub(1),
+            ..area
+        };
+        let widths = Layout::horizontal(listing.widths)
+            .spacing(2)
+            .areas::<N>(beside_marker)
+            .map(|it| it.width);
+        let row = |cells: [Line<'static>; N]| {
+            Row::new(
+                cells
+                    .into_iter()
+                    .zip(widths)
+                    .map(|(cell, width)| cut(cell, width)),
+            )
+        };
+        let table = Table::new(listing.rows.into_iter().map(row), widths)
             .header(Row::new(listing.header).dim())
             .row_highlight_style(Style::new().bold())
             .highlight_symbol("▌".cyan())
@@ -184,6 +203,20 @@ fn frame_of(title: &str, has_focus: bool) -> Block<'static> {
 
 fn text(text: &str) -> Line<'static> {
     printable(text).into()
+}
+
+/// Marks the cut, as half a number would read like a whole one.
+fn cut(mut line: Line<'static>, width: u16) -> Line<'static> {
+    let excess = line.width().saturating_sub(width.into());
+    if let Some(last) = line.spans.last_mut().filter(|_| excess > 0) {
+        let room = last.width().saturating_sub(excess + 1);
+        last.content = last.content.chars().take(room).collect();
+        while last.width() > room {
+            last.content.to_mut().pop();
+        }
+        last.content.to_mut().push('…');
+    }
+    line
 }
 
 fn number(digits: String) -> Line<'static> {
