@@ -7,7 +7,7 @@ use ratelimit::kernel::OBJECT;
 use ratelimit_core::Verdict;
 
 use crate::rig::frames::udp;
-use crate::rig::{EXAMPLES, Rig, Setup};
+use crate::rig::{EXAMPLES, Rig, Setup, catch_all};
 
 /// A `memset` that the compiler slips in costs more than a whole decision, and the loader cannot move it.
 #[test]
@@ -115,5 +115,52 @@ fn the_examples_are_quick_to_verify() {
         let verified = rig.program.verified_instructions().unwrap();
         println!("{verified} instructions verified");
         assert!(verified < 250_000, "{verified} instructions for\n{example}");
+    }
+}
+
+/// The instructions on the way from the entry to the first exit are what a usual packet runs,
+/// give or take a branch. A change that adds to them fails here, with nothing timed.
+#[test]
+fn common_policies_stay_short() {
+    let one_line = ratelimit::config::one_line(&["eth0".into()], "1000/s", None);
+    let (look_up, jiffies) = (1, 118);
+    for (rules, most_in_all, most_verified) in [
+        (catch_all(r#"{ rate = "1000/s" }"#), 4700, 100_000),
+        (one_line, 6000, 150_000),
+    ] {
+        let rig = Rig::new(
+            &rules,
+            Setup {
+                real_clock: true,
+                ..Setup::default()
+            },
+        );
+        let code = OBJECT.filter(&rig.compiled, None, false);
+        let verified = rig.program.verified_instructions().unwrap();
+        println!("{} instructions, {verified} verified", code.len());
+        assert!(
+            code.len() <= most_in_all && verified <= most_verified,
+            "{} and {verified}",
+            code.len()
+        );
+
+        let usual = Vec::from_iter(
+            code.iter()
+                .take_while(|instruction| instruction.code != 0x95),
+        );
+        let calls = BTreeSet::from_iter(
+            usual
+                .iter()
+                .filter(|it| it.code == 0x85)
+                .map(|call| call.imm),
+        );
+        if !rules.contains("established") {
+            assert!(usual.len() <= 230, "{} instructions", usual.len());
+            assert_eq!(
+                calls,
+                [look_up, jiffies].into(),
+                "only these two are inlined"
+            );
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use ratelimit_core::features::feature;
 use ratelimit_core::matching::RuleSet;
-use ratelimit_core::packet::{Connection, fragment};
+use ratelimit_core::packet::{Connection, TCP_ACK, TCP_SYN, fragment};
 use ratelimit_core::plan::{AddressTable, Class, NumberTable, Plan};
 
 use super::Policy;
@@ -124,10 +124,13 @@ fn matches_part(m: &Matches, part: u32) -> bool {
 fn matches_detail(m: &Matches, is_v6: bool, detail: u8) -> bool {
     let is_type =
         |icmp: &crate::config::IcmpType| Some(detail) == if is_v6 { icmp.v6 } else { icmp.v4 };
-    (m.tcp_flags.is_empty()
-        || m.tcp_flags
-            .iter()
-            .any(|flags| detail & flags.mask == flags.set))
+    // A SYN belongs to no connection yet, and saying so here spares it the question.
+    let is_syn = u32::from(detail) & (TCP_SYN | TCP_ACK) == TCP_SYN;
+    (!is_syn || matches_connection(m, Connection::None))
+        && (m.tcp_flags.is_empty()
+            || m.tcp_flags
+                .iter()
+                .any(|flags| detail & flags.mask == flags.set))
         && (m.icmp_types.is_empty() || m.icmp_types.iter().any(is_type))
 }
 

@@ -92,3 +92,6 @@ impl Policy {
             + bans
     }
 }
+
+#[cfg(test)]
+mod tests;
