@@ -29,6 +29,12 @@ fn the_demo_sheds_the_flood_and_spares_the_polite_client() {
         sent - received,
         "{report:#}"
     );
+    let [sent, received] = delivery("forged_flood", "polite");
+    assert!(sent > 0 && received * 100 >= sent * 95, "{report:#}");
+    for stranger in ["newcomer", "forger"] {
+        let [sent, received] = delivery("forged_flood", stranger);
+        assert!(received < sent * 3 / 4, "{report:#}");
+    }
 }
 
 #[test]

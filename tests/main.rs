@@ -9,6 +9,7 @@ mod flood;
 mod interfaces;
 mod nftables;
 mod observe;
+mod protect;
 mod replay;
 mod rig;
 mod support;

@@ -166,6 +166,8 @@ pub struct Explanation {
     pub line: Option<usize>,
     pub entry: Option<Entry>,
     pub limits: Vec<Budget>,
+    #[serde(flatten)]
+    pub findings: crate::observe::Findings,
     pub assumed: Vec<String>,
 }
 

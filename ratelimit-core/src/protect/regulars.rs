@@ -73,6 +73,15 @@ impl<'a, M: Machine> Regulars<'a, M> {
         }
     }
 
+    /// For the host. A flooded rule remembers longest, so by its view no regular is pushed out.
+    pub fn of_any_rule(machine: &'a M) -> Option<Self> {
+        let (rules, ticks) = (machine.plan().rules.iter(), machine.ticks());
+        let shared = rules.filter(|rule| rule.flags & Rule::SHARED != 0);
+        shared
+            .map(|rule| Self::new(machine, rule, ticks))
+            .max_by_key(|view| view.memory)
+    }
+
     #[inline(always)]
     pub fn has(&self, source: Address, is_v6: bool) -> bool {
         self.seat(source, is_v6)

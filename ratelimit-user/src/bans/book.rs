@@ -68,6 +68,9 @@ pub struct Entry {
     pub prefix: IpNet,
     pub kind: Kind,
     pub reason: Arc<str>,
+    /// The rule that made it, for an automatic ban. Those are not in the book.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
     #[serde(flatten)]
     pub term: Term,
 }
@@ -187,6 +190,7 @@ impl Book {
             kind,
             reason,
             term: Term { since, until },
+            ..
         } in self.covering(prefix, Timestamp::now())
         {
             book.apply(&Change::Add {
@@ -228,6 +232,7 @@ impl Entry {
             prefix: *prefix,
             kind: *kind,
             reason: reason.clone(),
+            rule: None,
             term: *term,
         }
     }

@@ -42,6 +42,9 @@ impl Display for Explanation {
                 budget.limit
             )?;
         }
+        for line in self.findings.lines() {
+            write!(f, "\n  {line}")?;
+        }
         if !self.assumed.is_empty() {
             write!(f, "\nAssumed: {}.", printable(&self.assumed.join(", ")))?;
         }

@@ -36,6 +36,9 @@ pub struct Run {
     /// The rule file. With --rate, where the first edit will save the rules
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Drop nothing, and count what would be dropped. It lasts through reloads
+    #[arg(long)]
+    dry_run: bool,
     /// Log every decision, which is slow
     #[arg(long)]
     debug: bool,
@@ -105,6 +108,7 @@ pub fn run(context: &Context, arguments: Run) -> Result<()> {
         origin,
         caller: arguments.force.caller(),
         debug: arguments.debug,
+        dry_run: arguments.dry_run,
     };
     let outcome = daemon::run(options, || backlog.push(advice.as_bytes()));
     backlog.finish();

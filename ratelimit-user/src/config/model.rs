@@ -240,6 +240,10 @@ pub struct Share(pub u16);
 
 impl Share {
     pub const WHOLE: Self = Self(10_000);
+
+    pub fn fraction(self) -> f64 {
+        f64::from(self.0) / f64::from(Self::WHOLE.0)
+    }
 }
 
 /// Shuts out a source that a `per = "source"` limit refuses `after` times `within` a time.

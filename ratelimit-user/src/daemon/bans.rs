@@ -101,9 +101,13 @@ impl Engine {
                 .of(**prefix)
                 .any(|entry| entry.is_lifted_by(&change))
         };
-        let count = prefixes.iter().filter(is_lifted).count();
-        if count > 0 {
+        let mut lifted: HashSet<_> = prefixes.iter().filter(is_lifted).copied().collect();
+        if !lifted.is_empty() {
             self.make(&change, request.caller)?;
+        }
+        lifted.extend(self.pardon(&change)?);
+        let count = lifted.len();
+        if count > 0 {
             let news = match prefixes {
                 [only] => format!("{} is no longer {}", format_prefix(only), kind.participle()),
                 _ => format!("{count} prefixes are no longer {}", kind.participle()),
@@ -113,7 +117,11 @@ impl Engine {
         let mut notes = Vec::new();
         if kind == Kind::Ban {
             self.forgive(prefixes)?;
+            let automatic = self.automatic_bans()?;
             for prefix in prefixes.iter().take(NOTED) {
+                let holds =
+                    |ban: &&Entry| ban.prefix.contains(prefix) || prefix.contains(&ban.prefix);
+                notes.extend(automatic.iter().find(holds).map(Entry::to_string));
                 notes.extend(self.obstacles_for(*prefix));
             }
         }
@@ -131,12 +139,12 @@ impl Engine {
         self.enforce(change.prefixes())
     }
 
-    pub fn list_sentences(&self, kind: Kind) -> Vec<Entry> {
+    pub fn list_sentences(&self, kind: Kind) -> Result<Vec<Entry>> {
         let now = Timestamp::now();
-        self.book
-            .entries()
+        let entries = self.book.entries().chain(self.automatic_bans()?);
+        Ok(entries
             .filter(|entry| entry.kind == kind && entry.term.end() > now)
-            .collect()
+            .collect())
     }
 
     /// An entry that cannot be enforced is no reason to filter nothing, so this does not fail.

@@ -22,6 +22,8 @@ pub fn between(old: &Policy, new: &Policy) -> Vec<String> {
     }
     let settings = [
         ("attach", before.attach != after.attach),
+        ("mode", before.mode != after.mode),
+        ("overload", before.overload != after.overload),
         ("watch", before.watch != after.watch),
         ("on_exit", before.on_exit != after.on_exit),
         ("http", before.listen != after.listen),

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use tracing::{info, warn};
 
+use super::breakers::Breakers;
 use super::feed::Feeders;
 use super::monitor::Monitor;
 use super::trial::Trial;
 use super::{Options, changes, guard};
 use crate::api::{Applied, Caller};
 use crate::bans::{Book, Kind, Store};
-use crate::config::{Invalid, OnExit, RuleFile, lint, printable};
+use crate::config::{Invalid, Mode, OnExit, RuleFile, lint, printable};
 use crate::instance::Instance;
 use crate::kernel::{Attachment, Filter, Loaded, Tracer, detach_all, interface};
 use crate::observe::Snapshot;
@@ -28,7 +29,10 @@ pub struct Engine {
     pub instance: Instance,
     pub monitor: Arc<Monitor>,
     pub filter: Filter,
-    feeders: Feeders,
+    pub feeders: Feeders,
+    pub breakers: Breakers,
+    /// `run --dry-run`, which no rule file overrides.
+    is_dry_run: bool,
     pub running: Loaded,
     pub origin: Origin,
     pub trial: Option<Trial>,
@@ -46,12 +50,14 @@ pub struct Engine {
 
 impl Engine {
     pub fn start(options: Options) -> Result<Self> {
-        let running = Loaded::new(options.file, None)?;
+        let running = Loaded::new(overridden(options.file, options.dry_run), None)?;
         let (store, book) = Store::open(options.instance.store())?;
         let tracer = options.debug.then(Tracer::new).transpose()?;
         let filter = Filter::open(options.instance.pins(), tracer)?;
         let mut engine = Self {
             feeders: Feeders::start(),
+            breakers: Breakers::default(),
+            is_dry_run: options.dry_run,
             monitor: Monitor::new(&running, &filter)?,
             filter,
             instance: options.instance,
@@ -94,7 +100,7 @@ impl Engine {
 
     /// Makes `file` ready to apply, and refuses it if it looks like a slip.
     pub fn vet(&self, file: RuleFile, caller: Caller) -> Result<Loaded> {
-        let new = Loaded::new(file, Some(&self.running))?;
+        let new = Loaded::new(overridden(file, self.is_dry_run), Some(&self.running))?;
         // A misspelt name must not take the filter off the interface that was meant.
         if self.filter.would_let_go(&new.policy)? {
             require_interfaces(&new.policy.file, |name| {
@@ -114,6 +120,9 @@ impl Engine {
         self.monitor.follow(&new, &self.filter);
         self.monitor.events.publish_reload(&changes);
         self.running = new;
+        // At once, as the bans of a rule that is gone may hold everywhere.
+        self.sweep_breakers()
+            .unwrap_or_else(|error| warn!("{error:#}"));
         self.list_failure = None;
         (self.on_change)();
         self.log_attachments();
@@ -166,8 +175,12 @@ impl Engine {
             .files
             .iter()
             .flat_map(|file| file.warnings.clone());
+        let dry_run = policy
+            .is_dry_run()
+            .then(|| "this is a dry run: nothing is dropped".into());
         lint::warnings(&policy.file)
             .into_iter()
+            .chain(dry_run)
             .chain(of_lists)
             .chain(self.filter.warnings(policy))
             .collect()
@@ -197,9 +210,17 @@ impl Engine {
                 .iter()
                 .map(|damage| format!("warning: {}", printable(damage))),
         );
+        self.describe_protections(&mut snapshot)?;
         self.monitor.describe(&mut snapshot);
         Ok(snapshot)
     }
+}
+
+fn overridden(mut file: RuleFile, is_dry_run: bool) -> RuleFile {
+    if is_dry_run {
+        file.config.mode = Mode::Shadow;
+    }
+    file
 }
 
 fn require_interfaces(file: &RuleFile, is_required: impl Fn(&str) -> bool) -> Result<()> {

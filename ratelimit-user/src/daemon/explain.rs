@@ -34,8 +34,9 @@ impl Engine {
                 Some(Opened::Inbound) => Connection::Inbound,
                 Some(Opened::Outbound) => Connection::Outbound,
             });
+            let (findings, automatic_ban) = self.examine(host, &packet)?;
             let decision = decide(host, &packet);
-            let passes = decision.verdict == Verdict::Pass;
+            let passes = decision.verdict == Verdict::Pass || policy.is_dry_run();
             let mut answer = Explanation {
                 source: question.source.to_canonical(),
                 verdict: if passes { "pass" } else { "drop" }.into(),
@@ -46,6 +47,7 @@ impl Engine {
                 line: None,
                 entry: None,
                 limits: Vec::new(),
+                findings,
                 assumed: assumed.0,
             };
             match decision.slot {
@@ -64,6 +66,7 @@ impl Engine {
                     answer.limits = self.budgets(host, rule, &packet);
                 }
             }
+            self.add_outcome(host, decision, automatic_ban, &mut answer);
             Ok(answer)
         })
     }

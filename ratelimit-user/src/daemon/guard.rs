@@ -56,18 +56,13 @@ fn lets_in(loaded: &Loaded, book: &Book, ssh: &SshSession) -> bool {
         book.covering(client.into(), Timestamp::now())
             .any(|entry| entry.kind == kind)
     };
-    if has(Kind::Allow) || client.is_loopback() {
+    if loaded.policy.is_dry_run() || has(Kind::Allow) || client.is_loopback() {
         return true;
     }
     let packet = |flags| Packet {
-        source: client.into(),
-        destination: ssh.server.ip().to_canonical().into(),
-        family: client.is_ipv6().into(),
-        protocol: TCP,
         length: 100,
-        ports: u32::from(ssh.client.port()) << 16 | u32::from(ssh.server.port()),
         detail: flags,
-        ..Packet::default()
+        ..Packet::between(TCP, ssh.client, ssh.server)
     };
     loaded.policy.interfaces().all(|interface| {
         let sandbox = Sandbox::new(&loaded.policy, interface, true);

@@ -2,6 +2,7 @@
 //! watchers take turns with it.
 
 mod bans;
+mod breakers;
 mod changes;
 mod debts;
 mod engine;
@@ -9,6 +10,7 @@ mod explain;
 mod feed;
 mod guard;
 mod monitor;
+mod protections;
 mod question;
 mod reload;
 mod rules;
@@ -45,6 +47,7 @@ pub struct Options {
     pub origin: Origin,
     pub caller: Caller,
     pub debug: bool,
+    pub dry_run: bool,
 }
 
 #[derive(Clone)]
@@ -145,6 +148,12 @@ pub fn run(options: Options, on_start: impl FnOnce()) -> Result<()> {
         loop {
             link_changes.wait()?;
             daemon.unattended(Engine::follow_interfaces);
+        }
+    });
+    daemon.background("following automatic bans", |daemon| {
+        loop {
+            daemon.unattended(Engine::follow_breakers);
+            thread::sleep(Duration::from_secs(1));
         }
     });
     daemon.background("the chores", |daemon| {

@@ -56,7 +56,7 @@ pub async fn serve(listener: UnixListener, daemon: Daemon) -> Result<()> {
             engine.edit_rules(rule.caller, |text| edit::remove(text, &rule.name))
         }));
     let sentences = |kind| {
-        reading(move |engine| Ok(engine.list_sentences(kind)))
+        reading(move |engine| engine.list_sentences(kind))
             .merge(changing(Method::POST, move |engine, request| {
                 engine.add_sentences(kind, request)
             }))

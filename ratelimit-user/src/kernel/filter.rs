@@ -235,6 +235,13 @@ impl Filter {
                  sockets, because {why}; give containers and hosts behind NAT a rule of their own"
             ));
         }
+        if policy.rules().iter().any(|rule| rule.connections.is_some()) && interface::forwards() {
+            warnings.push(
+                "warning: this host forwards packets, but `connections` counts only its own \
+                 sockets; limit the rate of SYNs to containers and hosts behind NAT instead"
+                    .into(),
+            );
+        }
         warnings
     }
 }

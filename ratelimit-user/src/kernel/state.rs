@@ -40,6 +40,8 @@ pub struct Generation {
     pub layout: Layout,
     /// In the policy's order.
     pub rules: Vec<RuleSlot>,
+    #[serde(default)]
+    pub is_dry_run: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -181,6 +183,7 @@ impl State {
         let generation = Generation {
             layout,
             rules: self.assign_slots(policy)?,
+            is_dry_run: policy.is_dry_run(),
         };
         let generations = self.manifest.generations.iter().chain([&generation]);
         self.keep(generations.cloned().collect())

@@ -59,6 +59,13 @@ impl Server {
         SocketAddr::new(address, self.port)
     }
 
+    /// How many packets have reached the socket so far.
+    pub fn total(&self) -> u64 {
+        let mut inbox = self.inbox.lock().expect("counting cannot panic");
+        inbox.read();
+        inbox.by_source.values().map(|it| it.packets).sum()
+    }
+
     /// All that has reached the socket from `source` so far.
     pub fn received(&self, source: IpAddr) -> Received {
         let mut inbox = self.inbox.lock().expect("counting cannot panic");

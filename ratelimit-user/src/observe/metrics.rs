@@ -11,6 +11,7 @@ pub fn render(snapshot: &Snapshot) -> String {
     totals(&mut page, snapshot);
     rules(&mut page, &snapshot.rules);
     state(&mut page, snapshot);
+    protections(&mut page, snapshot);
     page.text
 }
 
@@ -162,6 +163,81 @@ fn state(page: &mut Page, snapshot: &Snapshot) {
         "webhook_failures_total",
         "Notices that this daemon could not deliver.",
         snapshot.webhook_failures,
+    );
+}
+
+/// A feature that the policy does not use has no samples.
+fn protections(page: &mut Page, snapshot: &Snapshot) {
+    let (whole, totals) = (&snapshot.protection, &snapshot.totals);
+    let mut single = |name, help, value: Option<f64>| {
+        page.family(name, help);
+        value.into_iter().for_each(|value| page.sample(&[], value));
+    };
+    single(
+        "dry_run",
+        "1 while nothing is dropped.",
+        Some(whole.dry_run.into()),
+    );
+    single(
+        "would_drop_packets_total",
+        "Packets that a dry run or a shadow rule would drop.",
+        Some(totals.would_drop as f64),
+    );
+    single(
+        "automatic_bans",
+        "Bans by rules that are in force.",
+        Some(whole.automatic_bans as f64),
+    );
+    single(
+        "regulars",
+        "Sources that shared limits serve first.",
+        whole.regulars.map(|it| it as f64),
+    );
+    single(
+        "overload_ratio",
+        "How much of their rates shared limits keep.",
+        whole.overload_share,
+    );
+
+    let mut per_rule = |name, help, value: fn(&RuleStatus) -> Option<f64>| {
+        page.family(name, help);
+        for (rule, value) in snapshot
+            .rules
+            .iter()
+            .filter_map(|it| Some((it, value(it)?)))
+        {
+            page.sample(&[("rule", &rule.name)], value);
+        }
+    };
+    per_rule(
+        "rule_marked_packets_total",
+        "Refused packets that passed with a DSCP.",
+        |rule| Some(rule.marked as f64),
+    );
+    per_rule(
+        "rule_bans_total",
+        "Automatic bans that a rule has made.",
+        |rule| Some(rule.bans as f64),
+    );
+    per_rule(
+        "rule_flooded",
+        "1 while a shared limit serves regulars first.",
+        |rule| rule.protection.flooded.map(f64::from),
+    );
+    per_rule(
+        "rule_yielding",
+        "1 while the rule that this one yields to is busy.",
+        |rule| rule.protection.yielding.map(f64::from),
+    );
+    per_rule(
+        "rule_connections",
+        "TCP connections that sources hold.",
+        |rule| rule.protection.connections.map(|it| it as f64),
+    );
+    per_rule(
+        "rule_rollout_ratio",
+        "The share of sources that a rule matches.",
+        |rule| rule.protection.rollout,
     );
 }
 

@@ -8,7 +8,7 @@ use ratelimit_core::Verdict;
 use ratelimit_core::counters::{Counters, slot};
 use serde::{Deserialize, Serialize};
 
-use super::{AlertStatus, Flood, Rates};
+use super::{AlertStatus, Flood, Protection, Rates, RuleProtection};
 use crate::config::Per;
 use crate::instance::Instance;
 use crate::kernel::{Attachment, State};
@@ -36,6 +36,8 @@ pub struct Snapshot {
     pub allowances: usize,
     pub list_entries: usize,
     pub memory_bytes: u64,
+    #[serde(flatten)]
+    pub protection: Protection,
     /// In the last second. Like all that follows, only the daemon knows it.
     pub rates: Rates,
     pub flood: Option<Flood>,
@@ -50,6 +52,9 @@ pub struct Totals {
     pub packets: u64,
     pub passed: u64,
     pub dropped: u64,
+    /// By shadow rules and in a dry run.
+    pub would_drop: u64,
+    pub marked: u64,
     pub passed_bytes: u64,
     pub dropped_bytes: u64,
     pub allowed: u64,
@@ -76,6 +81,12 @@ pub struct RuleStatus {
     /// Times that a full table let a key go unlimited, and that it evicted one.
     pub untracked: u64,
     pub evicted: u64,
+    /// Of `passed`, those over a limit of a rule that marks.
+    pub marked: u64,
+    /// Automatic bans that it has made.
+    pub bans: u64,
+    #[serde(flatten)]
+    pub protection: RuleProtection,
     /// In the last second.
     pub rates: Rates,
     pub limits: Vec<LimitStatus>,
@@ -120,6 +131,7 @@ impl Snapshot {
         };
         let slots = state.counters.read_all()?;
         snapshot.totals = Totals::new(&slots);
+        snapshot.protection.dry_run = generation.is_dry_run;
         snapshot.memory_bytes = generation.layout.bytes;
 
         let (layout, clocks) = (&generation.layout, state.clock.read()?);
@@ -216,6 +228,8 @@ impl Totals {
             dropped: dropped.packets,
             passed_bytes: passed.bytes,
             dropped_bytes: dropped.bytes,
+            would_drop: all.would_drop,
+            marked: all.marked,
             allowed: packets(slot::ALLOWED),
             denied: packets(slot::DENIED),
             banned: packets(slot::BANNED),
@@ -243,6 +257,9 @@ impl RuleStatus {
             spared: counters.spared,
             untracked: counters.untracked,
             evicted: counters.evicted,
+            marked: counters.marked,
+            bans: counters.bans,
+            protection: RuleProtection::default(),
             rates: Rates::default(),
             limits,
         }

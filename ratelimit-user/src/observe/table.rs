@@ -46,6 +46,9 @@ impl Display for Snapshot {
             ("List entries", self.list_entries),
         ];
         writeln!(f)?;
+        for line in self.protection_lines() {
+            writeln!(f, "{line}")?;
+        }
         for (what, number) in held.into_iter().filter(|held| held.1 > 0) {
             write!(f, "{what}: {}. ", count(number as u64))?;
         }

@@ -23,7 +23,7 @@ use std::sync::Arc;
 use ratelimit_core::bans::{BanFilter, MAX_SENTENCES};
 use ratelimit_core::plan::Plan;
 
-use crate::config::{Invalid, Key, Per, Rule, RuleFile};
+use crate::config::{AutoBan, Invalid, Key, Mode, Per, Rule, RuleFile};
 
 /// A rule file with its lists, known to be enforceable.
 pub struct Policy {
@@ -58,6 +58,20 @@ impl Policy {
             ..a
         };
         keys.fold(Per::Source.into(), narrower)
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.file.config.mode == Mode::Shadow
+    }
+
+    /// Whether `rule` is counted, but changes nothing for any packet.
+    pub fn only_watches(&self, rule: &Rule) -> bool {
+        rule.mode == Mode::Shadow || self.is_dry_run()
+    }
+
+    /// `None` also if the rule only watches.
+    pub fn ban_of(&self, rule: &Rule) -> Option<AutoBan> {
+        (!self.only_watches(rule)).then_some(rule.ban.as_ref()?.value)
     }
 
     pub fn rules(&self) -> &[Rule] {

@@ -11,7 +11,7 @@ use ratelimit_core::sample::Sampling;
 
 use super::image::Image;
 use super::{Layout, Note, Policy, Purpose, Scale, Timebase, matching, rule};
-use crate::config::{Key, Mode, Per, Rate, Rule, Unit};
+use crate::config::{Key, Per, Rate, Rule, Unit};
 
 /// The built-in budget for each kind of packet that a host cannot do without.
 const LIFELINE_RATE: Rate = Rate {
@@ -79,7 +79,7 @@ impl Policy {
         plan.second = target.timebase.ticks(Duration::from_secs(1));
 
         let config = &self.file.config;
-        features.add_if(feature::DRY_RUN, config.mode == Mode::Shadow);
+        features.add_if(feature::DRY_RUN, self.is_dry_run());
         features.add_if(
             feature::OVERLOAD,
             config.overload.is_some() && features.has(feature::REGULARS),

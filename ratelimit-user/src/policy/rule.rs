@@ -28,12 +28,8 @@ pub fn compile(
 ) -> plan::Rule {
     let rule = &policy.rules()[index];
     let (name, layout) = (&rule.name.value, target.layout);
-    let only_watches = rule.mode == Mode::Shadow || policy.file.config.mode == Mode::Shadow;
-    let ban = rule
-        .ban
-        .as_ref()
-        .map(|ban| ban.value)
-        .filter(|_| !only_watches);
+    let only_watches = policy.only_watches(rule);
+    let ban = policy.ban_of(rule);
     let mut regions = Vec::from_iter(
         (0..rule.limits.len()).filter_map(|index| layout.region(&LimitId::of(rule, index))),
     );

@@ -3,6 +3,7 @@
 //! Nothing needs cleaning up, so no signal is handled: the namespaces and mounts are anonymous,
 //! and the daemon ends with us.
 
+mod forged;
 mod live;
 
 use std::fmt::{self, Display, Formatter};
@@ -32,6 +33,7 @@ const FLOOD: Pace = Pace {
     per_second: 50_000,
     ..POLITE
 };
+const HEADER: [&str; 5] = ["LIMITER", "CLIENT", "SENT", "GOT THROUGH", "SHARE"];
 /// Time for the last packets to cross the link.
 const SETTLE: Duration = Duration::from_millis(200);
 
@@ -40,6 +42,7 @@ struct Report {
     without_limiter: Round,
     with_limiter: Round,
     status: Snapshot,
+    forged_flood: forged::Round,
 }
 
 #[derive(Serialize)]
@@ -92,12 +95,14 @@ pub fn demo(context: &Context) -> Result<()> {
     let status = context.client()?.get("status", &())?;
     daemon.kill()?;
     daemon.wait()?;
+    let forged_flood = forged::round(context, &network, &link)?;
 
     context.print(
         &Report {
             without_limiter,
             with_limiter,
             status,
+            forged_flood,
         },
         Report::to_string,
     )
@@ -158,9 +163,9 @@ impl Display for Report {
                 round.flooder.row(limiter, "flooder"),
             ]
         });
-        let header = ["LIMITER", "CLIENT", "SENT", "GOT THROUGH", "SHARE"];
-        writeln!(f, "{}", columns(header, &[2, 3, 4], rows))?;
-        write!(f, "\nWhat `ratelimit status` showed:\n\n{}", self.status)
+        writeln!(f, "{}", columns(HEADER, &[2, 3, 4], rows))?;
+        writeln!(f, "\nWhat `ratelimit status` showed:\n\n{}", self.status)?;
+        write!(f, "\n{}", self.forged_flood)
     }
 }
 

@@ -26,7 +26,11 @@ pub trait Feed: Send + 'static {
     fn feed(&mut self, live: &Live) -> Result<()>;
 }
 
-pub struct Feeders(Vec<Arc<Feeder>>);
+pub struct Feeders {
+    all: Vec<Arc<Feeder>>,
+    /// The running policy's state, if it needs any feed.
+    pub live: Option<Arc<Live>>,
+}
 
 struct Feeder {
     round: Mutex<Round>,
@@ -42,20 +46,21 @@ struct Round {
 
 impl Feeders {
     pub fn start() -> Self {
-        Self(vec![
+        let all = vec![
             Feeder::start(pulse::Pulse),
             Feeder::start(census::Census),
             Feeder::start(peers::Peers),
             Feeder::start(overload::Governor::default()),
-        ])
+        ];
+        Self { all, live: None }
     }
 
     /// Puts `loaded` in force, fed from before it takes over.
-    pub fn install(&self, filter: &mut Filter, loaded: &Loaded) -> Result<()> {
+    pub fn install(&mut self, filter: &mut Filter, loaded: &Loaded) -> Result<()> {
         let mut new = None;
         let installed = filter.install_then(loaded, |filter| {
             let needs = |feeder: &&Arc<Feeder>| feeder.round().feed.is_needed_by(&loaded.policy);
-            for feeder in self.0.iter().filter(needs) {
+            for feeder in self.all.iter().filter(needs) {
                 let live = match &new {
                     Some(live) => live,
                     None => new.insert(Arc::new(Live::new(filter, loaded)?)),
@@ -68,14 +73,16 @@ impl Feeders {
             Ok(())
         });
         let is_new = |live: &Arc<Live>| new.as_ref().is_some_and(|new| Arc::ptr_eq(new, live));
-        for feeder in &self.0 {
+        for feeder in &self.all {
             (feeder.round().fed).retain(|live| is_new(live) == installed.is_ok());
         }
-        installed
+        installed?;
+        self.live = new;
+        Ok(())
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.0.iter().filter_map(|feeder| {
+        self.all.iter().filter_map(|feeder| {
             let round = feeder.round();
             round.failure.clone().filter(|_| !round.fed.is_empty())
         })

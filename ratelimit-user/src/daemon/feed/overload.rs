@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use ratelimit_core::protect::hints::OVERLOAD;
 
 use super::Feed;
-use crate::config::{Overload, Share};
+use crate::config::Overload;
 use crate::kernel::Live;
 use crate::policy::{Policy, Purpose};
 
@@ -77,15 +77,14 @@ impl Governor {
 /// Outside the dead band, it moves the share as far as would reach the band's middle if all of
 /// the load were in proportion to it. Some is not, so it falls short and never swings past.
 fn next_share(share: f64, load: f64, settings: Overload) -> f64 {
-    let fraction = |share: Share| f64::from(share.0) / f64::from(Share::WHOLE.0);
-    let threshold = fraction(settings.cpu_above);
+    let threshold = settings.cpu_above.fraction();
     let is_steady = (threshold * (1.0 - DEAD_BAND)..=threshold).contains(&load);
     let change = if is_steady {
         1.0
     } else {
         threshold * (1.0 - DEAD_BAND / 2.0) / load
     };
-    (share * change.min(FASTEST_RECOVERY)).clamp(fraction(settings.floor), 1.0)
+    (share * change.min(FASTEST_RECOVERY)).clamp(settings.floor.fraction(), 1.0)
 }
 
 #[derive(Clone, Copy)]
@@ -144,6 +143,7 @@ fn load(before: &[CpuTime], after: &[CpuTime]) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Share;
 
     const SETTINGS: Overload = Overload {
         cpu_above: Share(8500),

@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ratelimit_core::Machine;
-use ratelimit_core::plan::Rule;
-use ratelimit_core::protect::regulars::{Regulars, is_flooded};
+use ratelimit_core::protect::regulars::Regulars;
 
 use super::Feed;
 use crate::kernel::Live;
@@ -28,15 +26,7 @@ impl Feed for Peers {
 
     fn feed(&mut self, live: &Live) -> Result<()> {
         let host = live.host()?;
-        // A flooded rule remembers its regulars longest, so by its view none is pushed out.
-        let rule = (host
-            .plan()
-            .rules
-            .iter()
-            .filter(|rule| rule.flags & Rule::SHARED != 0))
-        .max_by_key(|rule| is_flooded(&host, rule, host.ticks()))
-        .context("no rule has a shared limit")?;
-        let regulars = Regulars::new(&host, rule, host.ticks());
+        let regulars = Regulars::of_any_rule(&host).context("no rule has a shared limit")?;
         sockets::each(COMPLETED, &[0..=u16::MAX], |socket| {
             let peer = socket.peer.ip();
             if !peer.is_loopback() {
