@@ -91,7 +91,9 @@ impl Program {
         let mut log = vec![0; 16 << 20];
         drop(sys::load_program(name, code, module, &mut log));
         let log = String::from_utf8_lossy(&log);
-        let lines: Vec<_> = log.trim_end_matches('\0').lines().collect();
+        // The verifier rewinds its log, so older text may follow the end.
+        let log = log.split('\0').next().unwrap_or_default();
+        let lines: Vec<_> = log.lines().collect();
         let ending = lines[lines.len().saturating_sub(12)..].join("\n");
         Err(anyhow!(
             "the kernel refused the program: {error}\nplease report this, with `uname -r` and these lines:\n{ending}"
