@@ -23,7 +23,9 @@ fn the_demo_sheds_the_flood_and_spares_the_polite_client() {
     let [sent, received] = delivery("with_limiter", "polite");
     assert!(sent > 0 && received == sent, "{report:#}");
     let [sent, received] = delivery("with_limiter", "flooder");
-    assert!((100..sent / 2).contains(&received), "{report:#}");
+    let seconds = &report["with_limiter"]["flooder"]["seconds"];
+    let most = 100 + (1000.0 * seconds.as_f64().unwrap()) as u64;
+    assert!((100..=most).contains(&received), "{report:#}");
     assert_eq!(
         report["status"]["totals"]["dropped"],
         sent - received,
