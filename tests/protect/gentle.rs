@@ -189,7 +189,9 @@ fn a_busy_cpu_tightens_shared_limits_until_the_daemon_dies() {
     thread::scope(|scope| {
         for _ in 0..thread::available_parallelism().unwrap().get().div_ceil(10) {
             scope.spawn(|| {
-                while !is_done.load(Relaxed) && start.elapsed() < Duration::from_secs(120) {}
+                while !is_done.load(Relaxed) && start.elapsed() < Duration::from_secs(120) {
+                    std::hint::spin_loop()
+                }
             });
         }
         wait_until("the floor", || {
