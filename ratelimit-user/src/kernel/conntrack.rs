@@ -1,5 +1,6 @@
 //! Finds the kernel functions through which XDP can ask conntrack.
 
+use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
@@ -28,7 +29,7 @@ impl Conntrack {
 
     /// The error says why XDP cannot ask.
     pub fn find() -> Result<Self> {
-        let mut btf = Btf::from_file(KERNEL_BTF).context("this kernel has no BTF")?;
+        let mut btf = Btf::from_bytes(&fs::read(KERNEL_BTF).context("this kernel has no BTF")?)?;
         let mut module = None;
         if Path::new(MODULE_BTF).exists() {
             btf = Btf::from_split_file(MODULE_BTF, &btf)?;
