@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::Instant;
 
 use aya::programs::loaded_programs;
 use ratelimit::lab::Namespace;
@@ -13,7 +14,10 @@ use crate::support::{Daemon, Instance, assert_contains, wait_until};
 #[test]
 fn the_demo_sheds_the_flood_and_spares_the_polite_client() {
     let instance = Instance::new(&Namespace::new().unwrap());
+    let start = Instant::now();
     let report: Value = serde_json::from_str(&instance.run("demo --json").success()).unwrap();
+    // The burst, and one packet a millisecond.
+    let most = 100 + start.elapsed().as_millis() as u64;
     let delivery = |round: &str, client: &str| {
         ["sent", "received"].map(|count| report[round][client][count].as_u64().unwrap())
     };
@@ -23,8 +27,6 @@ fn the_demo_sheds_the_flood_and_spares_the_polite_client() {
     let [sent, received] = delivery("with_limiter", "polite");
     assert!(sent > 0 && received == sent, "{report:#}");
     let [sent, received] = delivery("with_limiter", "flooder");
-    let seconds = &report["with_limiter"]["flooder"]["seconds"];
-    let most = 100 + (1000.0 * seconds.as_f64().unwrap()) as u64;
     assert!((100..=most).contains(&received), "{report:#}");
     assert_eq!(
         report["status"]["totals"]["dropped"],

@@ -11,7 +11,7 @@ use std::io::{self, Read, Write};
 use std::net::IpAddr;
 use std::process::{Child, Stdio};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use rustix::process::geteuid;
@@ -55,8 +55,6 @@ struct Round {
 struct Delivery {
     sent: u64,
     received: u64,
-    /// From the first packet until the count was taken.
-    seconds: f64,
 }
 
 pub fn demo(context: &Context) -> Result<()> {
@@ -139,13 +137,11 @@ fn round(network: &Network, link: &Link) -> Result<Round> {
     let server = Server::start(&network.server, 0)?;
     let deliver = |source: IpAddr, pace| -> Result<Delivery> {
         let sender = Sender::new(&network.clients, source, server.at(link.server(Family::V4)))?;
-        let start = Instant::now();
         let sent = sender.send(pace)?.len() as u64;
         thread::sleep(SETTLE);
         Ok(Delivery {
             sent,
             received: server.received(source).packets,
-            seconds: start.elapsed().as_secs_f64(),
         })
     };
     thread::scope(|scope| {
