@@ -3,6 +3,7 @@
 mod bytecode;
 mod check;
 mod daemon;
+mod delay;
 mod demo;
 mod errors;
 mod flood;

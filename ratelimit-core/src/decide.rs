@@ -84,7 +84,7 @@ fn count<M: Machine>(machine: &M, mut decision: Decision, length: u32) -> Verdic
         #[inline(always)]
         |counters| {
             let tally = counters.tally(decision.verdict);
-            tally.packets += 1;
+            tally.packets += u64::from(machine.segments());
             tally.bytes += u64::from(length);
             tally.is_due(machine.ticks())
         },

@@ -3,6 +3,7 @@
 use crate::bucket::flag;
 use crate::charge::{Charge, Refused};
 use crate::features::feature;
+use crate::lifeline::Lifeline;
 use crate::limit;
 use crate::machine::{Machine, Stage};
 use crate::packet::Packet;
@@ -24,6 +25,10 @@ pub fn enforce<M: Machine>(machine: &M, rule: &Rule, packet: &Packet) -> Outcome
         Ok(outcome) => return outcome,
         Err(refused) => machine.blur(refused.flags),
     };
+    // The next stage would see a packet that was spared here, and judge it again.
+    if M::STAGE == Stage::Driver && may_hold(machine, rule) && Lifeline::of(packet).is_some() {
+        return Outcome::Deferred;
+    }
     if lifeline::spares(machine, rule, packet) {
         return Outcome::Admitted;
     }

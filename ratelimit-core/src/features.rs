@@ -21,12 +21,14 @@ pub const SELDOM_MARKER: i16 = 0x7ea6;
 
 /// The entry point that has code for every case.
 pub const COMPLETE_PROGRAM: &str = "complete";
+/// The entry point of [`Stage::Stack`](crate::machine::Stage).
+pub const SECOND_STAGE_PROGRAM: &str = "second_stage";
 /// Where the same jump goes from there, to log a decision.
 pub const LOG_PROGRAM: &str = "log";
 
 /// More markers, for numbers that differ from kernel to kernel.
 pub mod conntrack {
-    /// Stands for a call of `bpf_xdp_ct_lookup`.
+    /// Stands for a call of `bpf_xdp_ct_lookup`, or in the second stage `bpf_skb_ct_lookup`.
     pub const LOOK_UP: i32 = 0x7ea8_0000;
     /// Stands for a call of `bpf_ct_release`.
     pub const RELEASE: i32 = 0x7ea8_0001;

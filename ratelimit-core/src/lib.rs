@@ -12,6 +12,7 @@ pub mod counters;
 pub mod decide;
 pub mod enforce;
 pub mod features;
+pub mod hold;
 pub mod limit;
 pub mod machine;
 pub mod matching;

@@ -145,13 +145,19 @@ pub trait Machine: Code {
     /// Rewrites the frame that is being decided.
     fn set_dscp(&self, _packet: &Packet, _dscp: u8) {}
 
-    /// Asks that the packet, if it passes, wait this many nanoseconds, which may be none.
-    fn hold(&self, _nanos: u64) {}
+    /// Asks that the packet, if it passes, wait until this time on the fine clock, which may be now.
+    fn hold(&self, _until: u64) {}
 
-    /// How many packets the stack has merged into this one. At most 64.
+    /// How many packets the stack has merged into this one.
     #[inline(always)]
     fn segments(&self) -> u32 {
         1
+    }
+
+    /// The VLAN of the outermost tag, if the stack has taken that out of the frame.
+    #[inline(always)]
+    fn stripped_vlan(&self) -> Option<u32> {
+        None
     }
 
     /// Sends the daemon the frame that is being decided. Returns whether that worked.

@@ -9,11 +9,13 @@ use network_types::udp::UdpHdr;
 use network_types::vlan::VlanHdr;
 
 use crate::features::feature;
-use crate::machine::{Frame, Machine};
+use crate::machine::{Frame, Machine, Stage};
 use crate::packet::{Address, ICMP, ICMPV6, Packet, TCP, UDP, fragment};
 
 pub const MAX_VLAN_TAGS: usize = 3;
 pub const MAX_EXTENSION_HEADERS: usize = 8;
+/// No header that the parser reads ends further into a frame.
+pub const MAX_HEADER_BYTES: usize = 128 + MAX_EXTENSION_HEADERS * 2048;
 /// The largest packet that receive offload builds (BIG TCP).
 pub const MAX_LENGTH: usize = 1 << 19;
 
@@ -65,6 +67,12 @@ pub fn parse<M: Machine, F: Frame + ?Sized>(machine: &M, frame: &F) -> Result<Pa
     };
     let (ether_type, at) = link(machine, frame, &mut packet)?;
     packet.offset = at as u32;
+    if M::STAGE == Stage::Stack
+        && machine.uses::<{ feature::VLAN }>()
+        && let Some(vlan) = machine.stripped_vlan()
+    {
+        packet.vlan = vlan;
+    }
     match ether_type {
         IPV4 => ipv4(machine, frame, at, &mut packet)?,
         IPV6 => ipv6(machine, frame, at, &mut packet)?,

@@ -2,11 +2,11 @@
 
 use core::arch::asm;
 
+use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::{
     BPF_F_CURRENT_NETNS, BPF_TCP_ESTABLISHED, BPF_TCP_LISTEN, bpf_sock_tuple,
 };
 use aya_ebpf::helpers::{bpf_sk_lookup_tcp, bpf_sk_lookup_udp, bpf_sk_release};
-use aya_ebpf::programs::XdpContext;
 use ratelimit_core::Machine;
 use ratelimit_core::features::{conntrack, feature};
 use ratelimit_core::packet::{Connection, Packet, TCP};
@@ -71,7 +71,7 @@ struct ConntrackOptions {
 
 /// The packet is TCP or UDP.
 #[inline(always)]
-pub fn of<M: Machine>(machine: &M, context: &XdpContext, packet: &Packet) -> Connection {
+pub fn of<M: Machine>(machine: &M, context: &impl EbpfContext, packet: &Packet) -> Connection {
     let state = socket_state(context, packet, packet.ports);
     let is_connected = match state {
         Some(state) if packet.protocol == TCP => state != BPF_TCP_LISTEN,
@@ -93,8 +93,8 @@ pub fn of<M: Machine>(machine: &M, context: &XdpContext, packet: &Packet) -> Con
 /// The state of the socket that would get a packet with these ports. A handshake that has not
 /// finished gives its listener.
 #[inline(always)]
-fn socket_state(context: &XdpContext, packet: &Packet, ports: u32) -> Option<u32> {
-    let (context, namespace) = (context.ctx.cast(), BPF_F_CURRENT_NETNS as u64);
+fn socket_state(context: &impl EbpfContext, packet: &Packet, ports: u32) -> Option<u32> {
+    let (context, namespace) = (context.as_ptr(), BPF_F_CURRENT_NETNS as u64);
     // SAFETY: the tuple is as long as its size says, and the socket is released after one read.
     Tuple::with(packet, ports, |tuple, size| unsafe {
         let socket = if packet.protocol == TCP {
@@ -109,7 +109,7 @@ fn socket_state(context: &XdpContext, packet: &Packet, ports: u32) -> Option<u32
 }
 
 #[inline(always)]
-fn forwarded(context: &XdpContext, packet: &Packet, has_listener: bool) -> Connection {
+fn forwarded(context: &impl EbpfContext, packet: &Packet, has_listener: bool) -> Connection {
     let mut options = ConntrackOptions {
         namespace: BPF_F_CURRENT_NETNS,
         error: 0,
@@ -124,7 +124,7 @@ fn forwarded(context: &XdpContext, packet: &Packet, has_listener: bool) -> Conne
         asm!(
             "call {}", const conntrack::LOOK_UP,
             lateout("r0") entry,
-            inout("r1") context.ctx => _,
+            inout("r1") context.as_ptr() => _,
             inout("r2") tuple => _,
             inout("r3") u64::from(size) => _,
             inout("r4") &raw mut options => _,

@@ -1,26 +1,26 @@
-//! The frame that XDP received.
+//! The frame that the program received.
 
-use aya_ebpf::helpers::bpf_xdp_get_buff_len;
-use aya_ebpf::programs::XdpContext;
 use ratelimit_core::Frame;
 
+use crate::hook::Hook;
 use crate::machine::{hide, reference};
 
-pub struct XdpFrame<'a> {
-    context: &'a XdpContext,
+pub struct KernelFrame<'a, H> {
+    context: &'a H,
     start: usize,
     end: usize,
 }
 
-impl<'a> XdpFrame<'a> {
+impl<'a, H: Hook> KernelFrame<'a, H> {
     #[inline(always)]
-    pub fn new(context: &'a XdpContext) -> Self {
+    pub fn new(context: &'a H) -> Self {
+        let (start, end) = context.bounds();
         // These fields are 32 bits wide until the verifier turns them into pointers, and the
         // compiler must not use that.
         Self {
             context,
-            start: hide(context.data() as u64) as usize,
-            end: hide(context.data_end() as u64) as usize,
+            start: hide(start as u64) as usize,
+            end: hide(end as u64) as usize,
         }
     }
 
@@ -44,7 +44,7 @@ impl<'a> XdpFrame<'a> {
     }
 }
 
-impl Frame for XdpFrame<'_> {
+impl<H: Hook> Frame for KernelFrame<'_, H> {
     #[inline(always)]
     fn bytes<const N: usize>(&self, at: usize) -> Option<&[u8; N]> {
         // SAFETY: the bytes lie within the frame, which lasts as long as the program runs.
@@ -58,7 +58,6 @@ impl Frame for XdpFrame<'_> {
 
     #[inline(always)]
     fn length(&self) -> usize {
-        // SAFETY: the context is the one that the kernel passed in.
-        unsafe { bpf_xdp_get_buff_len(self.context.ctx) as usize }
+        self.context.length() as usize
     }
 }

@@ -16,19 +16,20 @@ use ratelimit_core::protect::mark;
 use ratelimit_core::table::{SET_BYTES, Set};
 use ratelimit_core::{Decision, Features, Machine, Word};
 
-use crate::frame::XdpFrame;
+use crate::frame::KernelFrame;
+use crate::hook::Hook;
 use crate::word::SharedWord;
 use crate::{connection, maps, sample};
 
 /// `SHAPE` holds the features that this build of the program can have. A `HURRIED` build
 /// leaves rare cases to the complete one.
-pub struct Kernel<'a, const SHAPE: u64, const HURRIED: bool>(pub &'a XdpContext);
+pub struct Kernel<'a, const SHAPE: u64, const HURRIED: bool, H = XdpContext>(pub &'a H);
 
-impl<const SHAPE: u64, const HURRIED: bool> Machine for Kernel<'_, SHAPE, HURRIED> {
+impl<const SHAPE: u64, const HURRIED: bool, H: Hook> Machine for Kernel<'_, SHAPE, HURRIED, H> {
     type Word = SharedWord;
 
     const IS_LARGE: bool = Features(SHAPE).has(feature::STACKED);
-    const STAGE: Stage = Stage::Driver;
+    const STAGE: Stage = H::STAGE;
 
     #[inline(always)]
     fn uses<const FEATURE: u32>(&self) -> bool {
@@ -94,7 +95,7 @@ impl<const SHAPE: u64, const HURRIED: bool> Machine for Kernel<'_, SHAPE, HURRIE
     #[inline(always)]
     fn count<R>(&self, slot: u32, update: impl FnOnce(&mut Counters) -> R) -> Option<R> {
         let counters = maps::COUNTERS.get_ptr_mut(slot)?;
-        // SAFETY: the counters are this CPU's, and XDP programs do not interrupt each other.
+        // SAFETY: the counters are this CPU's, and programs on the way in do not interrupt each other.
         Some(update(unsafe { counters.as_mut_unchecked() }))
     }
 
@@ -128,10 +129,29 @@ impl<const SHAPE: u64, const HURRIED: bool> Machine for Kernel<'_, SHAPE, HURRIE
 
     #[inline(always)]
     fn set_dscp(&self, packet: &Packet, dscp: u8) {
+        // A rule that holds packets never marks them.
+        if H::STAGE == Stage::Stack {
+            return;
+        }
         let at = hide(packet.offset.into()) as usize & 0x3f;
-        if let Some(header) = XdpFrame::new(self.0).bytes_mut(at) {
+        if let Some(header) = KernelFrame::new(self.0).bytes_mut(at) {
             mark::set_dscp(header, packet.is_v6(), dscp);
         }
+    }
+
+    #[inline(always)]
+    fn hold(&self, until: u64) {
+        self.0.hold(until);
+    }
+
+    #[inline(always)]
+    fn segments(&self) -> u32 {
+        self.0.segments()
+    }
+
+    #[inline(always)]
+    fn stripped_vlan(&self) -> Option<u32> {
+        self.0.stripped_vlan()
     }
 
     #[inline(always)]
@@ -140,7 +160,7 @@ impl<const SHAPE: u64, const HURRIED: bool> Machine for Kernel<'_, SHAPE, HURRIE
     }
 }
 
-impl<const SHAPE: u64, const HURRIED: bool> Code for Kernel<'_, SHAPE, HURRIED> {
+impl<const SHAPE: u64, const HURRIED: bool, H: Hook> Code for Kernel<'_, SHAPE, HURRIED, H> {
     #[inline(always)]
     fn seldom(&self) {
         core::hint::cold_path();
@@ -154,7 +174,7 @@ impl<const SHAPE: u64, const HURRIED: bool> Code for Kernel<'_, SHAPE, HURRIED> 
         if HURRIED {
             // SAFETY: the loader aims this at the start of a program, which needs only the context.
             unsafe {
-                asm!("goto +{}", const RESTART_MARKER, in("r1") self.0.ctx, options(noreturn, nostack))
+                asm!("goto +{}", const RESTART_MARKER, in("r1") self.0.as_ptr(), options(noreturn, nostack))
             }
         }
     }
@@ -167,7 +187,7 @@ impl<const SHAPE: u64, const HURRIED: bool> Code for Kernel<'_, SHAPE, HURRIED> 
     #[inline(always)]
     fn shelve<'a>(&'a self, packet: &'a Packet) -> Option<&'a Packet> {
         let shelf = maps::SHELF.get_ptr_mut(0)?;
-        // SAFETY: the shelf is this CPU's, and XDP programs do not interrupt each other.
+        // SAFETY: the shelf is this CPU's, and programs on the way in do not interrupt each other.
         unsafe {
             shelf.write(*packet);
             // Otherwise the compiler would go on using its own copy.

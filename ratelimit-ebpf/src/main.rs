@@ -10,9 +10,11 @@
 
 mod connection;
 mod frame;
+mod hook;
 mod machine;
 mod maps;
 mod sample;
+mod stack;
 mod trace;
 mod word;
 
@@ -23,7 +25,7 @@ use ratelimit_core::features::feature;
 use ratelimit_core::packet::Packet;
 use ratelimit_core::{Decision, Features, Machine, Shape, Verdict, filter};
 
-use crate::frame::XdpFrame;
+use crate::frame::KernelFrame;
 use crate::machine::Kernel;
 
 macro_rules! hurried {
@@ -67,7 +69,7 @@ fn run<const SHAPE: u64, const HURRIED: bool>(
 ) -> u32 {
     match filter(
         &Kernel::<SHAPE, HURRIED>(context),
-        &XdpFrame::new(context),
+        &KernelFrame::new(context),
         trace,
     ) {
         Verdict::Drop => XDP_DROP,

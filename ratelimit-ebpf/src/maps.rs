@@ -71,6 +71,11 @@ block!(
     ban_filter,
     ".data.ban_filter"
 );
+block!(
+    /// The `Desk` of held packets.
+    desk,
+    ".data.desk"
+);
 
 #[inline(always)]
 pub fn docket(docket: Docket) -> &'static HashMap<Offender, Record> {

@@ -1,23 +1,17 @@
 //! Sends the start of a frame to the daemon.
 
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
-use aya_ebpf::helpers::{bpf_xdp_get_buff_len, bpf_xdp_load_bytes};
-use aya_ebpf::programs::XdpContext;
 use ratelimit_core::features::feature;
 use ratelimit_core::sample::{SAMPLE_BYTES, Sample};
 use ratelimit_core::{Decision, Machine};
 
+use crate::hook::Hook;
 use crate::machine::hide;
 use crate::maps::SAMPLES;
 
 /// Returns whether the ring had room.
 #[inline(always)]
-pub fn send<M: Machine>(
-    machine: &M,
-    context: &XdpContext,
-    decision: Decision,
-    weight: u32,
-) -> bool {
+pub fn send<M: Machine>(machine: &M, context: &impl Hook, decision: Decision, weight: u32) -> bool {
     let Some(mut entry) = SAMPLES.reserve::<Sample>(0) else {
         return false;
     };
@@ -28,18 +22,13 @@ pub fn send<M: Machine>(
         (*sample).slot = decision.slot as u16;
         (*sample).verdict = decision.verdict as u8;
         (*sample).has_link_header = (!machine.uses::<{ feature::RAW_IP }>()).into();
-        (*sample).interface = (*context.ctx).ingress_ifindex;
+        (*sample).interface = context.interface();
         (*sample).nanos = machine.nanos();
-        let length = bpf_xdp_get_buff_len(context.ctx);
+        let length = context.length();
         (*sample).length = length as u32;
         // The verifier must see that this is from 1 to the size of `bytes`.
         let copied = (hide(length.min(SAMPLE_BYTES as u64) - 1) & (SAMPLE_BYTES as u64 - 1)) + 1;
-        bpf_xdp_load_bytes(
-            context.ctx,
-            0,
-            (&raw mut (*sample).bytes).cast(),
-            copied as u32,
-        );
+        context.copy_start((&raw mut (*sample).bytes).cast(), copied as u32);
     }
     // The daemon looks by itself, which spares a flood the cost of waking it.
     entry.submit(BPF_RB_NO_WAKEUP.into());

@@ -8,7 +8,7 @@ use ratelimit_core::Features;
 use ratelimit_core::features::RESTART_MARKER;
 use ratelimit_core::parse::parse;
 
-use crate::frame::XdpFrame;
+use crate::frame::KernelFrame;
 use crate::machine::Kernel;
 
 #[inline(always)]
@@ -30,7 +30,7 @@ fn log(context: *mut xdp_md, action: u32, slot: u32) -> u32 {
     let passed = u32::from(action == XDP_PASS);
     let (family, high, low, protocol, port, length) = match parse(
         &Kernel::<{ Features::ALL.0 }, false>(&context),
-        &XdpFrame::new(&context),
+        &KernelFrame::new(&context),
     ) {
         Ok(p) => (
             p.family,

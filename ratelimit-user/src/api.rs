@@ -168,6 +168,8 @@ pub struct Explanation {
     pub limits: Vec<Budget>,
     #[serde(flatten)]
     pub findings: crate::observe::Findings,
+    /// How long `max_delay` would hold the packet.
+    pub delay_ms: u64,
     pub assumed: Vec<String>,
 }
 

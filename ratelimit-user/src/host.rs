@@ -144,8 +144,8 @@ impl<W: Word> Machine for Host<'_, W> {
         has_room
     }
 
-    fn hold(&self, nanos: u64) {
-        self.held.set(nanos);
+    fn hold(&self, until: u64) {
+        self.held.set(until - self.clocks.get().nanos);
     }
 
     fn connection(&self, _: &Packet) -> Connection {

@@ -6,7 +6,7 @@ mod bans;
 mod bucket;
 mod keys;
 mod model;
-mod object;
+pub mod object;
 mod parser;
 mod protect;
 mod rules;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
+use std::path::Path;
 
 use ratelimit::kernel::OBJECT;
 use ratelimit_core::Verdict;
@@ -27,15 +28,22 @@ fn the_filter_calls_no_function_and_only_the_expected_helpers() {
         calls("single"),
         [look_up, jiffies].into_iter().chain(for_samples).collect()
     );
-    for name in ["timed", "simple", "usual", "full", "complete", "log"] {
+    for name in [
+        "timed",
+        "simple",
+        "usual",
+        "full",
+        "complete",
+        "log",
+        "second_stage",
+    ] {
         assert!(!calls(name).is_empty());
     }
 }
 
-#[test]
-fn a_policy_of_256_rules_that_uses_everything_passes_the_verifier_with_room_to_spare() {
-    let folder = tempfile::tempdir().unwrap();
-    let list = folder.path().join("list");
+/// 256 rules, whose list goes in `folder`.
+pub fn rules_that_use_everything(folder: &Path) -> String {
+    let list = folder.join("list");
     std::fs::write(&list, "198.51.100.0/24\n2001:db8::/32").unwrap();
     let mut rules = format!(
         "allow = [\"10.0.0.1\"]\ndeny = [\"2001:db8::1\"]\ndeny_files = [{list:?}]\n[overload]\n"
@@ -60,7 +68,6 @@ fn a_policy_of_256_rules_that_uses_everything_passes_the_verifier_with_room_to_s
         "warm_up = \"10s\"",
         "algorithm = \"fixed-window\"",
         "algorithm = \"sliding-window\"",
-        "max_delay = \"1s\"",
     ];
     for rule in 0..256 {
         write!(
@@ -78,12 +85,23 @@ fn a_policy_of_256_rules_that_uses_everything_passes_the_verifier_with_room_to_s
             "#,
             extras.get(rule).unwrap_or(&""),
             if rule == 0 { "0/s" } else { "2/h" },
-            shapes[rule % shapes.len()]
+            // It cannot come below the rule with `length`.
+            if rule == 1 {
+                "max_delay = \"1s\""
+            } else {
+                shapes[rule % shapes.len()]
+            }
         )
         .unwrap();
     }
+    rules
+}
+
+#[test]
+fn a_policy_of_256_rules_that_uses_everything_passes_the_verifier_with_room_to_spare() {
+    let folder = tempfile::tempdir().unwrap();
     let rig = Rig::new(
-        &rules,
+        &rules_that_use_everything(folder.path()),
         Setup {
             real_clock: true,
             conntrack: true,

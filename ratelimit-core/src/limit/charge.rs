@@ -17,6 +17,8 @@ use crate::protect::regulars::{self, Regulars};
 const EVICT_ONE_IN: u64 = 16;
 /// A swap fails only when another CPU's succeeds. A packet that loses this often is refused.
 const SWAP_ATTEMPTS: usize = 12;
+/// Overload and merged segments can make one packet cost as much as this many, and no more.
+pub const MOST_PACKETS_AT_ONCE: u32 = 100;
 
 /// The packet is over a limit.
 pub struct Refused {
@@ -124,7 +126,7 @@ impl<'a, M: Machine, const UNPAID: bool> Charge<'a, M, UNPAID> {
         }
         if machine.uses::<{ feature::DELAY }>() && bucket.patience != 0 {
             let over = now.until(charged) - bucket.ceiling.max(cost) as i64;
-            machine.hold(bucket.wait(terms.reading, over.max(0) as u64));
+            machine.hold(terms.reading + bucket.wait(terms.reading, over.max(0) as u64));
         }
         Ok(())
     }
@@ -181,7 +183,7 @@ impl<'a, M: Machine, const UNPAID: bool> Charge<'a, M, UNPAID> {
             * u64::from(if counts_bytes {
                 self.packet.length
             } else {
-                machine.segments()
+                machine.segments().min(MOST_PACKETS_AT_ONCE)
             });
         if bucket.has::<{ feature::OVERLOAD }, M>(machine, flag::SHARED)
             && hints::are_fresh(machine, machine.ticks())

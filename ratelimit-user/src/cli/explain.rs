@@ -18,7 +18,12 @@ pub fn explain(context: &Context, question: &Question) -> Result<()> {
 
 impl Display for Explanation {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let outcome = if self.verdict == "pass" {
+        let outcome = if self.delay_ms > 0 {
+            &format!(
+                "would be HELD for {} ms, and then pass",
+                count(self.delay_ms)
+            )
+        } else if self.verdict == "pass" {
             "would PASS"
         } else {
             "would be DROPPED"

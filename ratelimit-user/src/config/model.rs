@@ -117,6 +117,13 @@ impl Matches {
     }
 }
 
+impl Rule {
+    /// At most one of its limits has this.
+    pub fn max_delay(&self) -> Option<&Located<Duration>> {
+        self.limits.iter().find_map(|it| it.max_delay.as_ref())
+    }
+}
+
 /// Matches a TCP flags byte when `flags & mask == set`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TcpFlags {

@@ -164,6 +164,7 @@ impl Engine {
             }
             OnExit::Keep => info!("the filter stays in force; `ratelimit detach` removes it"),
         }
+        self.filter.holder = None;
         self.is_stopped = true;
         Ok(())
     }
@@ -192,6 +193,7 @@ impl Engine {
         let mut snapshot = Snapshot::read(&self.instance, Some(&self.filter.state), interfaces)?;
         snapshot.describe_rules(policy);
         snapshot.daemon = true;
+        snapshot.held = self.filter.room(policy).map(|room| room.held());
         snapshot.rule_file = (self.origin == Origin::File).then(|| policy.file.path.clone());
         snapshot.trial_until = self.trial.as_ref().map(|trial| trial.until);
         snapshot.bans = self.book.count(Kind::Ban);

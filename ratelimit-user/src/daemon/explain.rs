@@ -48,6 +48,7 @@ impl Engine {
                 entry: None,
                 limits: Vec::new(),
                 findings,
+                delay_ms: 0,
                 assumed: assumed.0,
             };
             match decision.slot {
@@ -64,6 +65,9 @@ impl Engine {
                     answer.rule = Some(rule.name.value.clone());
                     (answer.file, answer.line) = Some(self.place(&rule.name.span)).unzip();
                     answer.limits = self.budgets(host, rule, &packet);
+                    if passes && rule.max_delay().is_some() && policy.holds_packets() {
+                        answer.delay_ms = host.held.get().div_ceil(1_000_000);
+                    }
                 }
             }
             self.add_outcome(host, decision, automatic_ban, &mut answer);

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use ratelimit_core::bucket::Clocks;
+use ratelimit_core::machine::Stage;
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
 use super::Program;
@@ -14,7 +15,12 @@ pub struct Clock {
 
 impl Clock {
     pub fn new() -> Result<Self> {
-        let reader = Program::load("ratelimit_ticks", &OBJECT.program("ticks"), None)?;
+        let reader = Program::load(
+            Stage::Driver,
+            "ratelimit_ticks",
+            &OBJECT.program("ticks"),
+            None,
+        )?;
         Ok(Self { reader })
     }
 

@@ -13,8 +13,9 @@ const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 const MODULE_BTF: &str = "/sys/kernel/btf/nf_conntrack";
 
 pub struct Conntrack {
-    /// BTF ids of the two functions.
+    /// BTF ids of the functions.
     pub look_up: i32,
+    pub look_up_in_stack: i32,
     pub release: i32,
     /// Where `nf_conn::status` has its low half.
     pub status_offset: i16,
@@ -40,6 +41,7 @@ impl Conntrack {
         }
         Ok(Self {
             look_up: function(&btf, "bpf_xdp_ct_lookup")?,
+            look_up_in_stack: function(&btf, "bpf_skb_ct_lookup")?,
             release: function(&btf, "bpf_ct_release")?,
             status_offset: status_offset(&btf).context("this kernel's nf_conn has no status")?,
             module,

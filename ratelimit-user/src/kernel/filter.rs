@@ -8,6 +8,7 @@ use rustix::thread::{MembarrierCommand, membarrier};
 use tracing::error;
 
 use super::conntrack::Conntrack;
+use super::hold::{Holder, Room};
 use super::interface::{self, Interface};
 use super::link::Link;
 use super::links::{Assignment, Attachment, Links};
@@ -19,6 +20,8 @@ pub struct Filter {
     pub bans: BanMaps,
     pub samples: SampleRing,
     pub links: Links,
+    /// There while the policy holds packets.
+    pub holder: Option<Holder>,
     /// Why an interface that exists could not be attached.
     failures: HashMap<String, String>,
     /// Looked for once a rule needs it and its module is there.
@@ -35,6 +38,7 @@ impl Filter {
             bans: BanMaps::new()?,
             samples: SampleRing::new()?,
             links: Links::open(&pins)?,
+            holder: None,
             failures: HashMap::new(),
             conntrack: None,
             tracer,
@@ -58,11 +62,16 @@ impl Filter {
         if self.could_ask_conntrack_now(policy) {
             self.conntrack = Some(Conntrack::find());
         }
+        let was_holding = self.holder.is_some();
         self.state.prepare(policy)?;
         let added = match self.switch(loaded, &interfaces, on_ready) {
             Ok(added) => added,
-            Err(error) => return self.state.abandon().and(Err(error)),
+            Err(error) => {
+                self.holder.take_if(|_| !was_holding);
+                return self.state.abandon().and(Err(error));
+            }
         };
+        self.holder.take_if(|_| !policy.holds_packets());
         self.failures.clear();
 
         // The policy is in force now, so the caller must not be told that it failed.
@@ -81,6 +90,9 @@ impl Filter {
         interfaces: &[(&str, Interface)],
         on_ready: impl FnOnce(&Self) -> Result<()>,
     ) -> Result<Vec<Link>> {
+        if self.holder.is_none() && loaded.policy.holds_packets() {
+            self.holder = Some(Holder::open()?);
+        }
         let (linked, unlinked): (Vec<_>, Vec<_>) = (self.load(loaded, interfaces)?.into_iter())
             .partition(|(interface, _)| self.links.on(interface).is_some());
 
@@ -128,12 +140,24 @@ impl Filter {
                 Some((_, program)) => program.clone(),
                 None => {
                     let compiled = self.compile(&loaded.policy, name, interface.has_link_header)?;
-                    Arc::new(Program::filter(&compiled, around)?)
+                    Arc::new(Program::in_stages(
+                        &compiled,
+                        around,
+                        self.room(&loaded.policy),
+                    )?)
                 }
             };
             assignments.push((interface.clone(), program));
         }
         Ok(assignments)
+    }
+
+    /// Where `policy` holds packets, if it does.
+    pub fn room(&self, policy: &Policy) -> Option<&Arc<Room>> {
+        self.holder
+            .as_ref()
+            .filter(|_| policy.holds_packets())
+            .map(|holder| &holder.room)
     }
 
     /// `policy` is the one that the state was last prepared for.

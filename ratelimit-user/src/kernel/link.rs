@@ -6,7 +6,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail};
 use aya::programs::loaded_programs;
 use aya_obj::generated::{XDP_FLAGS_DRV_MODE, XDP_FLAGS_SKB_MODE};
+use tracing::error;
 
+use super::hold::{Post, remove_stages};
 use super::interface::{self, Interface, Mode};
 use super::program::PROGRAM_NAME;
 use super::{Pins, Program, sys};
@@ -21,6 +23,9 @@ pub struct Link {
     pub program: Option<Arc<Program>>,
     /// Why `auto` did not get native mode.
     pub fallback: Option<String>,
+    /// The program's second stage. It goes on first and comes off last, so that no packet is left
+    /// to a stage that is not there.
+    post: Option<Arc<Post>>,
 }
 
 impl Link {
@@ -33,6 +38,7 @@ impl Link {
                 pin,
                 program: None,
                 fallback: None,
+                post: None,
             }));
         }
         Ok(links)
@@ -48,6 +54,7 @@ impl Link {
         if let Some(other) = interface.xdp {
             bail!(occupied(name, other.program_id));
         }
+        let post = attach_second_stage(&program, interface)?;
         let create = |flags| sys::create_link(program.as_fd(), interface.index, flags);
         let generic =
             || create(XDP_FLAGS_SKB_MODE).with_context(|| format!("cannot attach to {name}"));
@@ -67,11 +74,14 @@ impl Link {
             },
         };
         let (id, ..) = sys::link_info(fd.as_fd())?;
+        // A daemon that died as it attached or detached may have left one.
+        remove_stages(interface.index, post.as_deref())?;
         Ok(Self {
             fd,
             pin: format!("{PIN_PREFIX}{id}"),
             program: Some(program),
             fallback,
+            post,
         })
     }
 
@@ -95,20 +105,43 @@ impl Link {
     }
 
     /// Returns the program that ran before.
-    pub fn swap(&mut self, program: Arc<Program>) -> Result<Option<Arc<Program>>> {
+    pub fn swap(
+        &mut self,
+        program: Arc<Program>,
+        interface: &Interface,
+    ) -> Result<Option<Arc<Program>>> {
+        let post = attach_second_stage(&program, interface)?;
         sys::update_link(self.fd.as_fd(), program.as_fd())?;
+        post.iter().for_each(|post| post.stay());
+        self.post = post;
+        if let Err(failure) = remove_stages(interface.index, self.post.as_deref()) {
+            error!("{}: {failure:#}", interface.name);
+        }
         Ok(self.program.replace(program))
     }
 
     pub fn pin(&self, pins: &Pins) -> Result<()> {
-        pins.put(&self.pin, &self.fd)
+        pins.put(&self.pin, &self.fd)?;
+        self.post.iter().for_each(|post| post.stay());
+        Ok(())
     }
 
     /// The kernel frees an unpinned link only some time later, so detach it outright.
     pub fn detach(self, pins: &Pins) -> Result<()> {
+        let mut interfaces = interface::names()?
+            .into_iter()
+            .filter_map(|name| interface::find(&name).ok()?);
+        let own = interfaces.find(|interface| self.mode_on(interface).is_some());
         sys::detach_link(self.fd.as_fd())?;
-        pins.remove(&self.pin)
+        pins.remove(&self.pin)?;
+        own.map_or(Ok(()), |interface| remove_stages(interface.index, None))
     }
+}
+
+fn attach_second_stage(program: &Program, interface: &Interface) -> Result<Option<Arc<Post>>> {
+    (program.second_stage.as_ref())
+        .map(|stage| stage.attach(interface))
+        .transpose()
 }
 
 fn occupied(interface: &str, program_id: u32) -> anyhow::Error {

@@ -67,12 +67,12 @@ impl Links {
             let Some(index) = self.position(interface) else {
                 continue;
             };
-            match self.links[index].swap(program.clone()) {
-                Ok(before) => swapped.extend(before.map(|before| (index, before))),
+            match self.links[index].swap(program.clone(), interface) {
+                Ok(before) => swapped.extend(before.map(|before| (index, interface, before))),
                 Err(error) => {
-                    for (index, before) in swapped {
+                    for (index, interface, before) in swapped {
                         // The failure to report is the first.
-                        let _ = self.links[index].swap(before);
+                        let _ = self.links[index].swap(before, interface);
                     }
                     return Err(error.context(format!("{} refused the program", interface.name)));
                 }

@@ -8,6 +8,7 @@ use ratelimit_core::bans::BanFilter;
 use ratelimit_core::matching::RuleSet;
 use ratelimit_core::plan;
 
+use super::hold::Room;
 use super::{Clock, Filter, Loaded, Shared};
 use crate::host::{Host, Memory};
 use crate::policy::{Compiled, Layout, Policy, Purpose};
@@ -22,6 +23,8 @@ pub struct Live {
     /// By interface, in the policy's order.
     pub plans: Vec<Compiled>,
     pub clock: Arc<Clock>,
+    /// There if the policy holds packets.
+    pub room: Option<Arc<Room>>,
 }
 
 impl Live {
@@ -35,6 +38,7 @@ impl Live {
             buckets: filter.state.buckets(layout).clone(),
             plans: policy.interfaces().map(compile).collect::<Result<_>>()?,
             clock: filter.state.clock.clone(),
+            room: filter.room(policy).cloned(),
         })
     }
 

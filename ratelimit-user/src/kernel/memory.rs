@@ -9,6 +9,7 @@ use aya_obj::generated::{BPF_F_MMAPABLE, BPF_F_RDONLY_PROG, bpf_map_type};
 use memmap2::{Mmap, MmapOptions, MmapRaw};
 use ratelimit_core::Word;
 use ratelimit_core::bans::BanFilter;
+use ratelimit_core::hold::Desk;
 use ratelimit_core::table::{SET_BYTES, Set};
 
 use super::sys;
@@ -158,3 +159,5 @@ unsafe impl Atomic for Unspent {}
 unsafe impl<W: Atomic> Atomic for Set<W> {}
 // SAFETY: it is `repr(C)`, and every field is made of `W`.
 unsafe impl<W: Atomic> Atomic for BanFilter<W> {}
+// SAFETY: as above.
+unsafe impl<W: Atomic> Atomic for Desk<W> {}

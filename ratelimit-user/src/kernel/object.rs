@@ -9,7 +9,9 @@ use aya_obj::generated::{
     BPF_ALU64, BPF_CALL, BPF_DW, BPF_JMP, BPF_K, BPF_LD, BPF_PSEUDO_KFUNC_CALL, BPF_PSEUDO_MAP_FD,
     BPF_PSEUDO_MAP_VALUE, bpf_insn,
 };
-use ratelimit_core::features::{COMPLETE_PROGRAM, FEATURE_MARKER, LOG_PROGRAM, conntrack, feature};
+use ratelimit_core::features::{
+    COMPLETE_PROGRAM, FEATURE_MARKER, LOG_PROGRAM, SECOND_STAGE_PROGRAM, conntrack, feature,
+};
 use ratelimit_core::{Features, Shape};
 
 use super::conntrack::Conntrack;
@@ -78,8 +80,33 @@ impl Object {
         } else {
             [Shape::smallest_for(features).program, COMPLETE_PROGRAM]
         };
-        let mut parts = names.map(|name| self.program(name));
-        answer_markers(parts.iter_mut().flatten(), features, conntrack);
+        self.fit(&names, compiled, features, conntrack)
+    }
+
+    /// The code that charges and holds what [`Self::filter`] leaves to it.
+    pub fn second_stage(
+        &self,
+        compiled: &Compiled,
+        conntrack: Option<&Conntrack>,
+    ) -> Vec<bpf_insn> {
+        self.fit(
+            &[SECOND_STAGE_PROGRAM],
+            compiled,
+            compiled.plan().features,
+            conntrack,
+        )
+    }
+
+    fn fit(
+        &self,
+        names: &[&str],
+        compiled: &Compiled,
+        features: Features,
+        conntrack: Option<&Conntrack>,
+    ) -> Vec<bpf_insn> {
+        let mut parts = Vec::from_iter(names.iter().map(|name| self.program(name)));
+        let in_stack = names == [SECOND_STAGE_PROGRAM];
+        answer_markers(parts.iter_mut().flatten(), features, conntrack, in_stack);
         let map = self
             .maps
             .iter()
@@ -120,6 +147,7 @@ fn answer_markers<'a>(
     code: impl Iterator<Item = &'a mut bpf_insn>,
     features: Features,
     kernel: Option<&Conntrack>,
+    in_stack: bool,
 ) {
     for instruction in code {
         let feature = instruction.imm.wrapping_sub(FEATURE_MARKER) as u32;
@@ -128,10 +156,10 @@ fn answer_markers<'a>(
             (CALL, marker @ (conntrack::LOOK_UP | conntrack::RELEASE), Some(kernel)) => {
                 instruction.set_src_reg(BPF_PSEUDO_KFUNC_CALL as u8);
                 instruction.off = kernel.module.is_some().into();
-                instruction.imm = if marker == conntrack::LOOK_UP {
-                    kernel.look_up
-                } else {
-                    kernel.release
+                instruction.imm = match marker {
+                    conntrack::LOOK_UP if in_stack => kernel.look_up_in_stack,
+                    conntrack::LOOK_UP => kernel.look_up,
+                    _ => kernel.release,
                 };
             }
             (LOAD_WORD, _, Some(kernel)) if instruction.off == conntrack::STATUS_OFFSET => {

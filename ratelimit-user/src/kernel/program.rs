@@ -2,16 +2,19 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use aya_obj::generated::bpf_insn;
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_PERCPU_ARRAY;
 use ratelimit_core::features::feature;
+use ratelimit_core::machine::Stage;
 use ratelimit_core::packet::Packet;
 use ratelimit_core::protect::breaker::Docket;
 
 use super::conntrack::Conntrack;
+use super::hold::{Room, SecondStage};
 use super::memory::{Frozen, Shared, create_map};
 use super::object::{OBJECT, PLAN};
 use super::{BanMaps, CounterMap, Dockets, SampleRing, Tracer, sys};
@@ -33,7 +36,11 @@ pub struct Surroundings<'a> {
     pub tracer: Option<&'a Tracer>,
 }
 
-pub struct Program(OwnedFd);
+pub struct Program {
+    fd: OwnedFd,
+    /// What has to go on an interface with it, if its policy holds packets.
+    pub(super) second_stage: Option<SecondStage>,
+}
 
 impl Program {
     pub fn filter(compiled: &Compiled, around: Surroundings) -> Result<Self> {
@@ -44,6 +51,32 @@ impl Program {
     pub fn edited_filter(
         compiled: &Compiled,
         around: Surroundings,
+        edit: impl FnOnce(&mut Vec<bpf_insn>),
+    ) -> Result<Self> {
+        Self::build(compiled, around, None, edit)
+    }
+
+    /// A filter that brings its second stage along, if there is a `room` to hold packets in.
+    pub(super) fn in_stages(
+        compiled: &Compiled,
+        around: Surroundings,
+        room: Option<&Arc<Room>>,
+    ) -> Result<Self> {
+        let mut first = Self::filter(compiled, around)?;
+        if let Some(room) = room {
+            first.second_stage = Some(SecondStage {
+                program: Self::build(compiled, around, Some(&room.desk), |_| ())?.into(),
+                room: room.clone(),
+            });
+        }
+        Ok(first)
+    }
+
+    /// With a `desk`, this builds the second stage.
+    fn build(
+        compiled: &Compiled,
+        around: Surroundings,
+        desk: Option<&Shared>,
         edit: impl FnOnce(&mut Vec<bpf_insn>),
     ) -> Result<Self> {
         let features = compiled.plan().features;
@@ -59,12 +92,19 @@ impl Program {
             1,
             0,
         )?;
-        let mut code = OBJECT.filter(compiled, conntrack, around.tracer.is_some());
+        let (stage, mut code) = match desk {
+            None => (
+                Stage::Driver,
+                OBJECT.filter(compiled, conntrack, around.tracer.is_some()),
+            ),
+            Some(_) => (Stage::Stack, OBJECT.second_stage(compiled, conntrack)),
+        };
         OBJECT.bind(&mut code, |name| match name {
             PLAN => Some(plan.as_fd()),
             ".data.lists" => Some(around.lists.as_fd()),
             ".data.buckets" | "SETS" => Some(around.buckets.as_fd()),
             ".data.ban_filter" => Some(around.bans.filter.as_fd()),
+            ".data.desk" => desk.map(AsFd::as_fd),
             "SHELF" => Some(shelf.fd().as_fd()),
             "SENTENCES" => Some(around.bans.as_fd()),
             "SAMPLES" => Some(around.samples.as_fd()),
@@ -75,12 +115,22 @@ impl Program {
         })?;
         edit(&mut code);
         let module = conntrack.and_then(|conntrack| conntrack.module.as_ref());
-        Self::load(PROGRAM_NAME, &code, module.map(AsFd::as_fd))
+        Self::load(stage, PROGRAM_NAME, &code, module.map(AsFd::as_fd))
     }
 
-    pub(super) fn load(name: &str, code: &[bpf_insn], module: Option<BorrowedFd>) -> Result<Self> {
-        let error = match sys::load_program(name, code, module, &mut []) {
-            Ok(program) => return Ok(Self(program)),
+    pub(super) fn load(
+        stage: Stage,
+        name: &str,
+        code: &[bpf_insn],
+        module: Option<BorrowedFd>,
+    ) -> Result<Self> {
+        let error = match sys::load_program(stage, name, code, module, &mut []) {
+            Ok(fd) => {
+                return Ok(Self {
+                    fd,
+                    second_stage: None,
+                });
+            }
             Err(error) => error,
         };
         // The log of a program that is too complex is too long to have a useful end.
@@ -89,7 +139,7 @@ impl Program {
             "this policy is too complex for this kernel's verifier; use fewer kinds of feature, or a newer kernel, and please report it"
         );
         let mut log = vec![0; 16 << 20];
-        drop(sys::load_program(name, code, module, &mut log));
+        drop(sys::load_program(stage, name, code, module, &mut log));
         let log = String::from_utf8_lossy(&log);
         // The verifier rewinds its log, so older text may follow the end.
         let log = log.split('\0').next().unwrap_or_default();
@@ -117,6 +167,6 @@ impl Program {
 
 impl AsFd for Program {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.fd.as_fd()
     }
 }

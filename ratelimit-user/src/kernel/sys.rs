@@ -14,6 +14,7 @@ use aya_obj::generated::{
     BPF_F_XDP_HAS_FRAGS, bpf_attach_type, bpf_attr, bpf_btf_info, bpf_cmd, bpf_insn, bpf_link_info,
     bpf_prog_info, bpf_prog_type,
 };
+use ratelimit_core::machine::Stage;
 
 /// The kernel's structures are plain numbers, and it wants unused fields to be zero.
 fn zeroed<T: Copy>() -> T {
@@ -49,9 +50,11 @@ unsafe fn bpf_fd(command: bpf_cmd, attr: &mut bpf_attr) -> io::Result<OwnedFd> {
     unsafe { Ok(OwnedFd::from_raw_fd(bpf(command, attr)?)) }
 }
 
-/// Loads an XDP program that accepts multi-buffer frames. Calls into a kernel module name it by
-/// offset 1, and `module` is its BTF. The verifier explains itself in `log`, unless that is empty.
+/// Loads an XDP program that accepts multi-buffer frames, or for [`Stage::Stack`] a tc one. Calls
+/// into a kernel module name it by offset 1, and `module` is its BTF. The verifier explains itself
+/// in `log`, unless that is empty.
 pub fn load_program(
+    stage: Stage,
     name: &str,
     code: &[bpf_insn],
     module: Option<BorrowedFd>,
@@ -62,9 +65,13 @@ pub fn load_program(
     // SAFETY: every pointer is to a live value of the stated length.
     unsafe {
         let load = &mut attr.__bindgen_anon_3;
-        load.prog_type = bpf_prog_type::BPF_PROG_TYPE_XDP as u32;
-        load.expected_attach_type = bpf_attach_type::BPF_XDP as u32;
-        load.prog_flags = BPF_F_XDP_HAS_FRAGS;
+        if stage == Stage::Stack {
+            load.prog_type = bpf_prog_type::BPF_PROG_TYPE_SCHED_CLS as u32;
+        } else {
+            load.prog_type = bpf_prog_type::BPF_PROG_TYPE_XDP as u32;
+            load.expected_attach_type = bpf_attach_type::BPF_XDP as u32;
+            load.prog_flags = BPF_F_XDP_HAS_FRAGS;
+        }
         load.insns = code.as_ptr() as u64;
         load.insn_cnt = code.len() as u32;
         load.license = c"Dual MIT/GPL".as_ptr() as u64;
@@ -132,6 +139,27 @@ pub fn detach_link(link: BorrowedFd) -> io::Result<()> {
     attr.link_detach.link_fd = fd(link);
     // SAFETY: there are no pointers.
     unsafe { bpf(BPF_LINK_DETACH, &mut attr).map(drop) }
+}
+
+/// Lets the calling thread run before all ordinary ones, at the lowest real-time priority.
+pub fn run_in_real_time() -> io::Result<()> {
+    let mut priority: libc::sched_param = zeroed();
+    priority.sched_priority = 1;
+    // SAFETY: the pointer is to a live value.
+    match unsafe { libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &priority) }
+    {
+        0 => Ok(()),
+        code => Err(io::Error::from_raw_os_error(code)),
+    }
+}
+
+/// Kernels before 6.6 have no tcx, and refuse the question.
+pub fn has_tcx_ingress(interface: u32) -> bool {
+    let mut attr: bpf_attr = zeroed();
+    attr.query.__bindgen_anon_1.target_ifindex = interface;
+    attr.query.attach_type = bpf_attach_type::BPF_TCX_INGRESS as u32;
+    // SAFETY: there are no pointers, and any bits make a count.
+    unsafe { bpf(BPF_PROG_QUERY, &mut attr).is_ok() && attr.query.__bindgen_anon_2.count > 0 }
 }
 
 pub fn pin(object: BorrowedFd, path: &Path) -> io::Result<()> {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{AlertStatus, Flood, Protection, Rates, RuleProtection};
 use crate::config::Per;
 use crate::instance::Instance;
-use crate::kernel::{Attachment, State};
+use crate::kernel::{Attachment, Held, State};
 use crate::policy::{LimitId, Policy, Region};
 
 /// How much of the buckets one snapshot reads. Beyond this, counts of keys are estimates.
@@ -32,6 +32,8 @@ pub struct Snapshot {
     pub interfaces: Vec<Attachment>,
     pub totals: Totals,
     pub rules: Vec<RuleStatus>,
+    /// There while the policy has a `max_delay`.
+    pub held: Option<Held>,
     pub bans: usize,
     pub allowances: usize,
     pub list_entries: usize,

@@ -32,6 +32,18 @@ impl Display for Snapshot {
             )?;
         }
         writeln!(f, "\n{}", self.totals)?;
+        if let Some(held) = self.held {
+            write!(
+                f,
+                "Held     {} packets now, {} so far",
+                count(held.now),
+                count(held.total)
+            )?;
+            match held.released_early {
+                0 => writeln!(f)?,
+                early => writeln!(f, ", {} let go early as the queue was full", count(early))?,
+            }
+        }
         if !self.rules.is_empty() {
             let header = ["RULE", "PASSED", "DROPPED", "LIMIT", "TABLE"];
             writeln!(

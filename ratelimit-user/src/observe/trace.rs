@@ -17,6 +17,7 @@ pub fn cause(slot: u32, rules: &[RuleSlot]) -> String {
         slot::DENIED => "denied".into(),
         slot::BANNED => "banned".into(),
         slot::UNMATCHED => "no rule".into(),
+        slot::ELSEWHERE => "left to the stage that holds packets".into(),
         _ => (rules.iter().find(|rule| rule.slot == slot)).map_or_else(
             || "a removed rule".into(),
             |rule| format!("rule {}", printable(&rule.name)),

@@ -90,6 +90,12 @@ impl Policy {
             .map(|name| name.value.as_str())
     }
 
+    /// Shadow mode holds none.
+    pub fn holds_packets(&self) -> bool {
+        let holds = |rule: &Rule| rule.mode != Mode::Shadow && rule.max_delay().is_some();
+        self.file.config.mode != Mode::Shadow && self.rules().iter().any(holds)
+    }
+
     pub fn asks_connections(&self) -> bool {
         self.rules()
             .iter()

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ratelimit_core::bucket::{Bucket, Clocks, flag};
+use ratelimit_core::charge::MOST_PACKETS_AT_ONCE;
 use ratelimit_core::parse::MAX_LENGTH;
 use ratelimit_core::sliding::SLOTS;
 use ratelimit_core::table::{TIME, TIME_UNIT};
@@ -19,8 +20,6 @@ const MAX_SPAN: u128 = 1 << 61;
 const SECOND: u64 = 1_000_000_000;
 const FULL_FRAME: u64 = 1500;
 const JUMBO_FRAME: u64 = 9216;
-/// Overload and merged segments can make one packet cost as much as this many.
-const MOST_PACKETS_AT_ONCE: u64 = 100;
 /// A fixed window may start up to a tick late if it is at least this many ticks long.
 const COARSE_WINDOW_TICKS: u64 = 100;
 
@@ -299,7 +298,7 @@ fn usual_cost(unit: Unit, frame_bytes: u64) -> u64 {
 
 fn largest_cost(unit: Unit) -> u64 {
     match unit {
-        Unit::Packets => MOST_PACKETS_AT_ONCE,
+        Unit::Packets => MOST_PACKETS_AT_ONCE.into(),
         Unit::Bytes => MAX_LENGTH as u64,
     }
 }

@@ -9,21 +9,32 @@ use super::{Kernel, Tests};
 use crate::process::{Run, command, root};
 
 /// The programs that `init` and the tests call. BusyBox supplies the shell and the small tools.
-const PROGRAMS: [&str; 4] = ["/bin/ip", "/sbin/ethtool", "/sbin/insmod", "/usr/sbin/nft"];
+const PROGRAMS: [&str; 5] = [
+    "/bin/ip",
+    "/sbin/ethtool",
+    "/sbin/insmod",
+    "/sbin/tc",
+    "/usr/sbin/nft",
+];
 
-const MODULES: [&str; 12] = [
+const MODULES: [&str; 17] = [
     "8021q",
     "bonding",
     "bridge",
+    "cls_bpf",
+    "nfnetlink_queue",
     "nft_chain_nat",
+    "nft_compat",
     "nft_ct",
     "nft_limit",
     "nft_masq",
     "nft_nat",
+    "sch_ingress",
     "tun",
     "veth",
     "virtio_net",
     "wireguard",
+    "xt_NFQUEUE",
 ];
 
 pub fn build(kernel: &Kernel, tests: &Tests, filters: &[String]) -> Result<PathBuf> {

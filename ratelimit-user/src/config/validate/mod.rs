@@ -1,5 +1,6 @@
 //! Checks values against each other, fills in defaults, and builds the model.
 
+mod delay;
 mod limit;
 mod protection;
 mod rule;
@@ -50,6 +51,7 @@ pub fn config(table: FileTable, folder: &Path) -> Result<Config, Mistake> {
         "give each rule its own name",
     )?;
     protection::check_yields(&rules)?;
+    delay::check(&rules)?;
 
     Ok(Config {
         interfaces,

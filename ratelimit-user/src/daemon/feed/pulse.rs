@@ -27,10 +27,14 @@ impl Feed for Pulse {
     }
 
     fn feed(&mut self, live: &Live) -> Result<()> {
-        let now =
-            (live.clock.read()).context("`connections`, `[overload]` and `max_delay` are off")?;
-        let until = now.ticks + live.plans[0].plan().second;
+        // XDP must stop at once to leave packets to a second stage that does not work.
+        let works = live.room.as_ref().map_or(Ok(()), |room| room.check());
+        let now = works.and_then(|()| live.clock.read());
+        let until = now
+            .as_ref()
+            .map_or(0, |now| now.ticks + live.plans[0].plan().second);
         live.words(&Purpose::Hints)[FRESH_UNTIL].store(until, Relaxed);
-        Ok(())
+        now.map(drop)
+            .context("`connections`, `[overload]` and `max_delay` are off")
     }
 }

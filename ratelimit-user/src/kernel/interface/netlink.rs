@@ -4,17 +4,16 @@ use std::io;
 
 use anyhow::{Context, Result};
 use netlink_packet_core::{
-    DecodeError, DefaultNla, ErrorBuffer, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NLMSG_ALIGNTO,
-    NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NetlinkMessage, NlasIterator, ParseableParametrized,
-    parse_string,
+    DecodeError, DefaultNla, NLM_F_ACK, NLM_F_DUMP, NlasIterator, ParseableParametrized,
 };
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_packet_route::link::{LinkAttribute, LinkHeader, LinkMessage, LinkXdp};
 use netlink_sys::protocols::NETLINK_ROUTE;
 use netlink_sys::{Socket, SocketAddr};
 
+use crate::kernel::netlink::{self, Failure};
+
 const ALTIFNAMSIZ: usize = 128;
-const NLMSGERR_ATTR_MSG: u16 = 1;
 
 /// A subscription to changes of links.
 pub struct Changes(Socket);
@@ -51,28 +50,6 @@ impl Changes {
     }
 }
 
-/// A failed request, with the kernel's own words if it had any.
-#[derive(Debug)]
-pub(super) struct Failure {
-    pub error: io::Error,
-    pub message: Option<String>,
-}
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        Self {
-            error,
-            message: None,
-        }
-    }
-}
-
-impl From<DecodeError> for Failure {
-    fn from(error: DecodeError) -> Self {
-        io::Error::other(error).into()
-    }
-}
-
 pub(super) fn link(name: &str) -> io::Result<Option<LinkMessage>> {
     if name.len() >= ALTIFNAMSIZ || name.contains('\0') {
         return Ok(None);
@@ -102,32 +79,9 @@ pub(super) fn set_xdp(index: u32, settings: Vec<LinkXdp>) -> Result<(), Failure>
 
 /// Sends one request and collects the links in its answer, up to the acknowledgement or the end.
 fn request(message: RouteNetlinkMessage, flags: u16) -> Result<Vec<LinkMessage>, Failure> {
-    let mut message = NetlinkMessage::from(message);
-    message.header.flags = NLM_F_REQUEST | flags;
-    message.finalize();
-    let mut bytes = vec![0; message.buffer_len()];
-    message.serialize(&mut bytes);
-
-    let socket = Socket::new(NETLINK_ROUTE)?;
-    socket.set_ext_ack(true)?;
-    socket.set_cap_ack(true)?;
-    socket.send(&bytes, 0)?;
-
-    let mut links = Vec::new();
-    loop {
-        let (datagram, _) = socket.recv_from_full()?;
-        let mut rest = datagram.as_slice();
-        while !rest.is_empty() {
-            let reply = NetlinkBuffer::new_checked(rest)?;
-            match reply.message_type() {
-                NLMSG_DONE => return Ok(links),
-                NLMSG_ERROR => return read_acknowledgement(reply.payload()).map(|()| links),
-                _ => links.push(read_link(reply.payload())?),
-            }
-            let length = reply.length().next_multiple_of(NLMSG_ALIGNTO.into());
-            rest = rest.get(length as usize..).unwrap_or_default();
-        }
-    }
+    let socket = netlink::open(NETLINK_ROUTE)?;
+    let replies = netlink::exchange(&socket, &netlink::encode(message, flags))?;
+    replies.iter().map(|reply| Ok(read_link(reply)?)).collect()
 }
 
 /// Skips attributes that do not parse: new kernels lengthen some, and an alias may be any bytes.
@@ -139,21 +93,4 @@ fn read_link(payload: &[u8]) -> Result<LinkMessage, DecodeError> {
         link.attributes.extend(parsed.ok());
     }
     Ok(link)
-}
-
-fn read_acknowledgement(payload: &[u8]) -> Result<(), Failure> {
-    let acknowledgement = ErrorBuffer::new_checked(payload)?;
-    let Some(code) = acknowledgement.code() else {
-        return Ok(());
-    };
-    // A capped acknowledgement repeats only the request's header before its attributes.
-    let attributes = acknowledgement.payload().get(size_of::<libc::nlmsghdr>()..);
-    let message = NlasIterator::new(attributes.unwrap_or_default())
-        .flatten()
-        .find(|attribute| attribute.kind() == NLMSGERR_ATTR_MSG)
-        .and_then(|attribute| parse_string(attribute.value()).ok());
-    Err(Failure {
-        error: io::Error::from_raw_os_error(-code.get()),
-        message,
-    })
 }

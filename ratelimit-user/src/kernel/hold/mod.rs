@@ -1,0 +1,148 @@
+//! Holds the packets of rules with `max_delay`, which XDP cannot do.
+//!
+//! The [`stage`] on each interface charges a packet and writes it a ticket. The nftables [`table`]
+//! sends packets that have one to the kernel's [`queue`], and the [`releaser`] lets each go on time.
+//! Table and queue belong to this process's sockets, so they vanish with it.
+
+mod queue;
+mod releaser;
+mod stage;
+mod table;
+
+pub use stage::{Post, SecondStage, remove_stages};
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result, bail};
+use ratelimit_core::hold::Desk;
+use rustix::event::{EventfdFlags, eventfd};
+use serde::{Deserialize, Serialize};
+
+use super::Shared;
+use queue::Queue;
+use releaser::Releaser;
+
+/// Packets in the queue. One that the stack has merged from several counts once.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Held {
+    pub now: u64,
+    /// Since the queue was set up.
+    pub total: u64,
+    /// Of `total`, those let go before their time, because the queue was full.
+    pub released_early: u64,
+}
+
+/// The running queue. Dropping it lets every held packet go at once.
+pub struct Holder {
+    pub room: Arc<Room>,
+    releaser: Option<JoinHandle<()>>,
+}
+
+/// What the releaser shares with other threads.
+pub struct Room {
+    pub(super) desk: Shared,
+    /// Becomes readable when the releaser is to end.
+    closing: OwnedFd,
+    held: Mutex<Held>,
+    /// Why the releaser has ended.
+    failure: Mutex<Option<String>>,
+    posts: Mutex<Vec<Weak<Post>>>,
+}
+
+impl Holder {
+    pub fn open() -> Result<Self> {
+        let queue = Queue::bind().context(lacking(
+            "a packet queue",
+            "nfnetlink_queue",
+            "CONFIG_NETFILTER_NETLINK_QUEUE",
+        ))?;
+        let table = table::create(queue.number).context(lacking(
+            "an nftables table",
+            "nf_tables nft_compat xt_NFQUEUE",
+            "CONFIG_NF_TABLES_IPV4, CONFIG_NF_TABLES_IPV6, CONFIG_NFT_COMPAT and \
+             CONFIG_NETFILTER_XT_TARGET_NFQUEUE",
+        ))?;
+        let room = Arc::new(Room {
+            desk: Shared::new("ratelimit_desk", size_of::<Desk<u64>>() as u64)?,
+            closing: eventfd(0, EventfdFlags::CLOEXEC)?,
+            held: Mutex::default(),
+            failure: Mutex::default(),
+            posts: Mutex::default(),
+        });
+        let marks = table::first_mark(queue.number);
+        room.desk().queue.store(marks.into(), Relaxed);
+
+        let own = room.clone();
+        let releaser = thread::Builder::new()
+            .name("releaser".into())
+            .spawn(move || {
+                if let Err(error) = Releaser::new(&own, &queue).run() {
+                    *lock(&own.failure) = Some(error.to_string());
+                }
+                // Until here, the table has to go on filling the queue.
+                drop(table);
+            })?;
+        Ok(Self {
+            room,
+            releaser: Some(releaser),
+        })
+    }
+}
+
+impl Drop for Holder {
+    fn drop(&mut self) {
+        // A stage that stays attached must not mark packets for a queue that is gone.
+        self.room.desk().queue.store(0, Relaxed);
+        if rustix::io::write(&self.room.closing, &1_u64.to_ne_bytes()).is_ok() {
+            drop(self.releaser.take().map(JoinHandle::join));
+        }
+    }
+}
+
+impl Room {
+    pub fn held(&self) -> Held {
+        *lock(&self.held)
+    }
+
+    /// Whether XDP can leave packets to the second stage. The error says why not.
+    pub fn check(&self) -> Result<()> {
+        if let Some(failure) = &*lock(&self.failure) {
+            bail!("the queue has failed ({failure}); restart ratelimit");
+        }
+        let posts = Vec::from_iter(lock(&self.posts).iter().filter_map(Weak::upgrade));
+        for post in posts {
+            // A reload may have replaced it meanwhile.
+            if let Err(error) = post.check()
+                && Arc::strong_count(&post) > 1
+            {
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    fn watch(&self, post: &Arc<Post>) {
+        let mut posts = lock(&self.posts);
+        posts.retain(|post| post.strong_count() > 0);
+        posts.push(Arc::downgrade(post));
+    }
+
+    fn desk(&self) -> &Desk<AtomicU64> {
+        &self.desk.view()[0]
+    }
+}
+
+fn lacking(what: &str, modules: &str, options: &str) -> String {
+    format!(
+        "`max_delay` needs {what}. Run `modprobe -a {modules}`, use a kernel with {options}, \
+         or remove `max_delay`. The kernel said"
+    )
+}
+
+/// These values are whole after every write, so a panic elsewhere cannot spoil them.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
