@@ -232,3 +232,13 @@ fn a_reason_stays_text() {
     );
     assert_eq!(site.json("bans")[0]["reason"], reason);
 }
+
+#[test]
+fn a_ban_on_one_ipv6_address_is_lifted_as_it_is_listed() {
+    let site = Site::new();
+    let _daemon = site.serve("");
+    site.run("ban 2001:db8:1::7/128").success();
+    site.assert_split(&["2001:db8:1::8"], &["2001:db8:1::7"]);
+    site.run("unban 2001:db8:1::7").success();
+    assert!(site.passes("2001:db8:1::7"));
+}

@@ -162,3 +162,14 @@ fn a_bad_file_is_not_tried() {
     }
     assert!(site.status()["trial_until"].is_null());
 }
+
+#[test]
+fn a_hang_up_takes_back_a_trial_of_the_rule_file_itself() {
+    let site = Site::new();
+    let daemon = site.serve("");
+    site.set_rules(&format!("deny = '{ONE}'"));
+    assert_contains(&site.run("try ratelimit.toml --for 1h").success(), "a restart would not go back");
+    site.assert_split(&[TWO], &[ONE]);
+    daemon.signal(Signal::HUP);
+    wait_until("the trial ends", || site.passes(ONE));
+}

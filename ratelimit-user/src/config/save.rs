@@ -11,7 +11,7 @@ use anyhow::Context;
 const MAX_LINKS: usize = 40;
 
 /// Keeps the file's mode and owner. A symlink stays, and its target is replaced. A new file gets
-/// mode 0644, and its folder is made.
+/// mode 0600, as it may hold secrets, and its folder is made.
 pub fn save(path: &Path, text: &str) -> anyhow::Result<()> {
     target_of(path)
         .and_then(|target| replace(&target, text))
@@ -43,7 +43,7 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
             old.permissions()
         }
         Ok(_) => return Err(io::Error::other("it is not a regular file")),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Permissions::from_mode(0o644),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Permissions::from_mode(0o600),
         Err(error) => return Err(error),
     };
     new.as_file().set_permissions(permissions)?;

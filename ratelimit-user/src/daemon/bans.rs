@@ -2,6 +2,7 @@
 //! was acknowledged survives.
 
 use std::collections::HashSet;
+use std::net::Ipv6Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use ratelimit_core::bans::{MAX_SENTENCES, Sentence};
 use super::engine::Engine;
 use super::guard;
 use crate::api::{self, Refused, Sentenced};
-use crate::bans::{Change, Entry, Kind, is_sweeping, target};
+use crate::bans::{Change, Entry, Kind, is_sweeping, source_key, target};
 use crate::config::{Invalid, format_prefix, parse_duration, printable};
 use crate::kernel::Clock;
 
@@ -90,11 +91,12 @@ impl Engine {
     }
 
     pub fn lift_sentences(&mut self, kind: Kind, request: api::Sentence) -> Result<Sentenced> {
-        let change = Change::Remove {
-            kind,
-            reason: reason(&request)?,
-            prefixes: targets(&request, kind)?,
-        };
+        // A ban on one IPv6 address is listed with no length, which otherwise means its /64.
+        let mut prefixes = targets(&request, kind)?;
+        let is_listed = |host: &IpNet| self.book.of(*host).any(|entry| entry.kind == kind);
+        let hosts = request.prefixes.iter().filter_map(|text| text.parse::<Ipv6Addr>().ok());
+        prefixes.extend(hosts.map(|host| IpNet::V6(host.into())).filter(|host| kind == Kind::Ban && source_key(host.addr()) != *host && is_listed(host)));
+        let change = Change::Remove { kind, reason: reason(&request)?, prefixes };
         let prefixes = change.prefixes();
         let is_lifted = |prefix: &&IpNet| {
             self.book

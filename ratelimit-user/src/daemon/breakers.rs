@@ -1,6 +1,7 @@
 //! The bans that rules make by themselves. The program makes and ends them with no help. This
 //! tells of them, lifts them on request, and frees their room.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,8 @@ use crate::policy::{Policy, Purpose, breaker_id};
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
 /// Of more new bans than this at once, the rest are counted and not named.
 const NAMED: usize = 10;
+/// More than a view has room for.
+const KEPT: usize = 50;
 /// With more records than this, those of probation give way to new bans.
 const CROWDED: usize = CAPACITY as usize / 10 * 9;
 
@@ -31,6 +34,8 @@ pub struct Breakers {
     made: u64,
     /// The tick at which each ban ends.
     known: HashMap<Offender, u64>,
+    /// The latest of them, for the live views.
+    pub newest: Vec<Entry>,
 }
 
 /// Reads records as the running policy means them, at one moment.
@@ -120,7 +125,7 @@ impl Engine {
         Ok(entries)
     }
 
-    /// As of the last sweep, which is at most a second behind.
+    /// As of the last sweep.
     pub fn count_automatic_bans(&self, ticks: u64) -> usize {
         self.breakers
             .known
@@ -186,11 +191,15 @@ impl Engine {
                 dockets.remove(Docket::Bans, offender)?;
             }
         }
+        let mut latest = Vec::from_iter(&records);
+        latest.sort_unstable_by_key(|(_, ban)| Reverse(ban.until.saturating_sub(ban.amount)));
+        let newest = latest.into_iter().filter_map(|(who, ban)| reader.in_force(who, ban)).take(KEPT).collect();
         self.announce_bans(&new);
         self.breakers = Breakers {
             swept: Some(Instant::now()),
             made,
             known,
+            newest,
         };
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The running policy, and the one way in which it changes.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
@@ -41,6 +42,8 @@ pub struct Engine {
     /// Why the rule file, and why a list, is not in force as it is on disk.
     pub file_failure: Option<String>,
     pub list_failure: Option<String>,
+    /// A watched file that a writer has not closed, which holds up all watching.
+    pub awaited_file: Option<PathBuf>,
     /// The interfaces as the log last described them.
     logged: Vec<Attachment>,
     /// Tells the watcher that other files matter now.
@@ -68,6 +71,7 @@ impl Engine {
             store,
             file_failure: None,
             list_failure: None,
+            awaited_file: None,
             logged: Vec::new(),
             on_change: Box::new(|| ()),
             is_stopped: false,
@@ -212,6 +216,12 @@ impl Engine {
                 .iter()
                 .map(|damage| format!("warning: {}", printable(damage))),
         );
+        snapshot.warnings.extend(self.awaited_file.iter().map(|path| {
+            format!(
+                "warning: changed files wait until the writer of {} closes it; `ratelimit reload` reads them now",
+                printable(&path.to_string_lossy())
+            )
+        }));
         self.describe_protections(&mut snapshot)?;
         self.monitor.describe(&mut snapshot);
         Ok(snapshot)

@@ -17,13 +17,11 @@ const KEYSTROKES: u64 = 100;
 const KEYSTROKE_NANOS: u64 = 100_000_000;
 
 pub fn check_start(engine: &Engine, caller: Caller) -> Result<()> {
-    check(caller, |ssh| !lets_in(&engine.running, &engine.book, ssh))
+    check(caller, |ssh| ways_in(&engine.running, &engine.book, ssh).iter().any(|way| !way.is_open))
 }
 
 pub fn check_policy(engine: &Engine, new: &Loaded, caller: Caller) -> Result<()> {
-    check(caller, |ssh| {
-        !lets_in(new, &engine.book, ssh) && lets_in(&engine.running, &engine.book, ssh)
-    })
+    check(caller, |ssh| closes_a_way(engine, ssh, &ways_in(new, &engine.book, ssh)))
 }
 
 pub fn check_change(engine: &Engine, change: &Change, caller: Caller) -> Result<()> {
@@ -32,9 +30,7 @@ pub fn check_change(engine: &Engine, change: &Change, caller: Caller) -> Result<
         let own = change.only(|prefix| prefix.contains(&client));
         let mut after = engine.book.only_covering(client.into());
         after.apply(&own);
-        !own.prefixes().is_empty()
-            && !lets_in(&engine.running, &after, ssh)
-            && lets_in(&engine.running, &engine.book, ssh)
+        !own.prefixes().is_empty() && closes_a_way(engine, ssh, &ways_in(&engine.running, &after, ssh))
     })
 }
 
@@ -48,37 +44,48 @@ fn check(caller: Caller, shuts_out: impl FnOnce(&SshSession) -> bool) -> Result<
     }
 }
 
-/// Whether the session goes on, and the client can log in again. The session may come in by any
-/// of the interfaces.
-fn lets_in(loaded: &Loaded, book: &Book, ssh: &SshSession) -> bool {
+/// The session itself, or a new login, by one of the interfaces.
+#[derive(PartialEq)]
+struct Way<'a> {
+    interface: &'a str,
+    is_login: bool,
+    is_open: bool,
+}
+
+/// Which interface the session uses is not known, so each way that is open now counts.
+fn closes_a_way(engine: &Engine, ssh: &SshSession, after: &[Way]) -> bool {
+    let before = ways_in(&engine.running, &engine.book, ssh);
+    after.iter().any(|way| !way.is_open && !before.contains(way))
+}
+
+fn ways_in<'a>(loaded: &'a Loaded, book: &Book, ssh: &SshSession) -> Vec<Way<'a>> {
     let client = ssh.client.ip().to_canonical();
     let has = |kind| {
         book.covering(client.into(), Timestamp::now())
             .any(|entry| entry.kind == kind)
     };
     if loaded.policy.is_dry_run() || has(Kind::Allow) || client.is_loopback() {
-        return true;
+        return Vec::new();
     }
     let packet = |flags| Packet {
         length: 100,
         detail: flags,
         ..Packet::between(TCP, ssh.client, ssh.server)
     };
-    loaded.policy.interfaces().all(|interface| {
+    let ways = |interface| {
         let sandbox = Sandbox::new(&loaded.policy, interface, true);
         let host = sandbox.host(loaded.lists.bytes());
         let login = decide(&host, &packet(TCP_SYN));
-        if login.slot == slot::ALLOWED {
-            return true;
-        }
         host.connection.set(Connection::Inbound);
         let passes = |keystroke: &u64| {
             host.clocks
                 .set(Sandbox::clocks_at(keystroke * KEYSTROKE_NANOS));
             decide(&host, &packet(TCP_ACK)).verdict == Verdict::Pass
         };
-        !has(Kind::Ban)
-            && login.verdict == Verdict::Pass
-            && (0..KEYSTROKES).filter(passes).count() as u64 >= KEYSTROKES / 2
-    })
+        let goes_on = (0..KEYSTROKES).filter(passes).count() as u64 >= KEYSTROKES / 2;
+        let is_banned = login.slot != slot::ALLOWED && has(Kind::Ban);
+        [(true, login.verdict == Verdict::Pass), (false, goes_on)]
+            .map(|(is_login, passes)| Way { interface, is_login, is_open: passes && !is_banned })
+    };
+    loaded.policy.interfaces().flat_map(ways).collect()
 }

@@ -24,7 +24,7 @@ pub use engine::Origin;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tokio::sync::Notify;
@@ -116,7 +116,7 @@ impl Daemon {
 pub fn run(options: Options, on_start: impl FnOnce()) -> Result<()> {
     support::check_kernel()?;
     support::check_privileges()?;
-    let (instance, debug) = (options.instance.clone(), options.debug);
+    let (instance, debug, starter) = (options.instance.clone(), options.debug, options.caller);
     let _lock = instance.lock()?.with_context(|| {
         format!("instance {instance} is already running; change it with `ratelimit reload` or `ratelimit rule`, or pick another `--instance`")
     })?;
@@ -152,8 +152,10 @@ pub fn run(options: Options, on_start: impl FnOnce()) -> Result<()> {
     });
     daemon.background("following automatic bans", |daemon| {
         loop {
+            // Listing a full map holds the engine for a while, which must stay a small share.
+            let began = Instant::now();
             daemon.unattended(Engine::follow_breakers);
-            thread::sleep(Duration::from_secs(1));
+            thread::sleep((began.elapsed() * 30).clamp(Duration::from_secs(1), CHORES_EVERY));
         }
     });
     daemon.background("the chores", |daemon| {
@@ -169,19 +171,21 @@ pub fn run(options: Options, on_start: impl FnOnce()) -> Result<()> {
     runtime.block_on(async {
         tokio::select! {
             served = server::serve(listener, daemon.clone()) => served,
-            stopped = obey(&mut signals, &daemon) => stopped,
+            stopped = obey(&mut signals, &daemon, starter) => stopped,
         }
     })
 }
 
-async fn obey(signals: &mut Signals, daemon: &Daemon) -> Result<()> {
+async fn obey(signals: &mut Signals, daemon: &Daemon, starter: Caller) -> Result<()> {
     loop {
         let signal = signals.next().await;
         let survives_hangup = signals.under_nohup;
         let has_stopped = daemon.with(move |engine| {
             let has_file = engine.origin == Origin::File;
             match signal {
-                Signal::Hangup if has_file => drop(engine.reload(Caller::default())),
+                // A hang-up may be the loss of the very terminal that the file on disk shuts out.
+                Signal::Hangup if has_file && engine.trial.is_some() => drop(engine.end_trial()),
+                Signal::Hangup if has_file => drop(engine.reload(starter)),
                 Signal::Hangup if survives_hangup => {}
                 Signal::Hangup | Signal::End => engine.stop(None)?,
                 Signal::Restart => engine.stop(Some(OnExit::Keep))?,

@@ -40,7 +40,13 @@ impl Engine {
             .as_ref()
             .map_or(&self.running, |trial| &trial.before)
             .clone();
-        let applied = self.apply(self.vet(file, Caller::default())?)?;
+        let is_on_disk = RuleFile::read(&file.path, None).is_ok_and(|on_disk| on_disk.text == file.text);
+        let mut applied = self.apply(self.vet(file, Caller::default())?)?;
+        if is_on_disk && before.policy.file.text != self.file().text {
+            applied.warnings.push(
+                "warning: the rule file already has this text, so a restart would not go back; try a copy instead".into(),
+            );
+        }
 
         let (deadline, until) = (Instant::now() + duration, Timestamp::now() + duration);
         self.trial = Some(Trial {

@@ -44,8 +44,12 @@ pub fn follow(daemon: Daemon) -> Result<()> {
         let mut is_stirred =
             watcher.read_events()? | rustix::io::read(&policy_changed, &mut [0; 8]).is_ok();
         let has_settled = !is_stirred && due.take_if(|due| *due <= Instant::now()).is_some();
-        if has_settled && watcher.being_written.is_empty() {
+        if has_settled {
             daemon.unattended(|engine| {
+                engine.awaited_file = watcher.being_written.iter().next().cloned();
+                if engine.awaited_file.is_some() {
+                    return Ok(());
+                }
                 engine.follow_files(|| {
                     is_stirred |= watcher.read_events().unwrap_or(true);
                     !is_stirred

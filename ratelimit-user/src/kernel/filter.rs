@@ -1,6 +1,6 @@
 //! Puts a policy in force on its interfaces: on all of them or on none, and with no gap.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -24,6 +24,9 @@ pub struct Filter {
     pub holder: Option<Holder>,
     /// Why an interface that exists could not be attached.
     failures: HashMap<String, String>,
+    /// Interfaces that a policy in force has named. Trouble with one of them must not hold up a
+    /// change to the others, least of all the way back from a trial.
+    accepted: HashSet<String>,
     /// Looked for once a rule needs it and its module is there.
     conntrack: Option<Result<Conntrack>>,
     tracer: Option<Tracer>,
@@ -40,6 +43,7 @@ impl Filter {
             links: Links::open(&pins)?,
             holder: None,
             failures: HashMap::new(),
+            accepted: HashSet::new(),
             conntrack: None,
             tracer,
         })
@@ -72,7 +76,7 @@ impl Filter {
             }
         };
         self.holder.take_if(|_| !policy.holds_packets());
-        self.failures.clear();
+        self.accepted.extend(policy.interfaces().map(String::from));
 
         // The policy is in force now, so the caller must not be told that it failed.
         let mut chores = Vec::from_iter(added.into_iter().map(|link| self.links.add(link)));
@@ -101,9 +105,15 @@ impl Filter {
             self.state.carry_debts(self.state.clock.read()?);
         }
         let wanted = loaded.policy.file.config.attach;
-        let added = (unlinked.into_iter())
-            .map(|(interface, program)| Link::attach(program, &interface, wanted))
-            .collect::<Result<_>>()?;
+        let mut added = Vec::new();
+        for (interface, program) in unlinked {
+            let is_accepted = |(name, other): &(&str, Interface)| other.index == interface.index && self.accepted.contains(*name);
+            match Link::attach(program, &interface, wanted) {
+                Ok(link) => added.push(link),
+                Err(_) if interfaces.iter().any(is_accepted) => {}
+                Err(error) => return Err(error),
+            }
+        }
 
         let clocks = self.state.clock.read()?;
         let any_moved = self.state.carry_debts(clocks);

@@ -35,7 +35,7 @@ fn a_new_file_is_made_with_its_folder() {
     save(&folder.path().join("link"), "new").unwrap();
     let made = folder.path().join("etc/rules.toml");
     assert_eq!(fs::read_to_string(&made).unwrap(), "new");
-    assert_eq!(made.metadata().unwrap().mode() & 0o7777, 0o644);
+    assert_eq!(made.metadata().unwrap().mode() & 0o7777, 0o600);
 }
 
 #[test]

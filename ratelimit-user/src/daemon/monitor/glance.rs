@@ -83,6 +83,7 @@ impl Daemon {
 fn newest_bans(engine: &Engine) -> Vec<Entry> {
     let now = Timestamp::now();
     let mut bans = Vec::from_iter(engine.book.entries().take(BANS_READ));
+    bans.extend(engine.breakers.newest.iter().cloned());
     bans.retain(|entry| entry.kind == Kind::Ban && entry.term.end() > now);
     bans.sort_by_key(|entry| Reverse(entry.term.since));
     bans.truncate(LISTED);

@@ -43,7 +43,6 @@ pub struct Monitor {
 impl Monitor {
     /// It knows no rule until [`Self::follow`].
     pub fn new(running: &Loaded, filter: &Filter) -> Result<Arc<Self>> {
-        web::check_address(&running.policy.file, None)?;
         let counters = filter.state.counters.read_all()?;
         Ok(Arc::new(Self {
             events: Events::default(),

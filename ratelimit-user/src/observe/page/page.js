@@ -12,10 +12,13 @@ import { about, clock, count, short, until } from "./format.js";
  * @typedef {object} Status
  * @property {string} instance
  * @property {{name: string, mode: ?string, note: ?string}[]} interfaces
- * @property {Record<"passed" | "dropped" | "denied" | "banned" | "malformed", number>} totals
+ * @property {Record<"passed" | "dropped" | "denied" | "banned" | "malformed" | "would_drop", number>} totals
  * @property {Rates} rates
  * @property {Rule[]} rules
  * @property {number} bans
+ * @property {number} automatic_bans
+ * @property {boolean} dry_run
+ * @property {string[]} warnings
  * @property {?{summary: string, command: string}} flood
  * @property {{name: string, firing: boolean}[]} alerts
  * @property {?string} reload_error
@@ -83,16 +86,18 @@ function showTable(selector, rows, columns, ifEmpty) {
 }
 
 /** @param {Status} status */
-function showNotices({ interfaces, flood, alerts, reload_error, trial_until }) {
+function showNotices({ interfaces, flood, alerts, reload_error, trial_until, dry_run, totals, warnings }) {
   /** @type {(title: string, text: string, code?: string) => HTMLElement} */
   const notice = (title, text, code) =>
     element("div", "", element("strong", "", title), ` ${text}`, ...(code ? [element("pre", "", code)] : []));
   const notices = [
     ...interfaces.filter((it) => !it.mode).map((it) => notice(`${it.name} is not filtered:`, it.note ?? "")),
+    dry_run && notice("Dry run:", `nothing is dropped. Enforcing would have dropped ${count(totals.would_drop)}.`),
     flood && notice("Flood:", `${flood.summary}. To cap it:`, flood.command),
     ...alerts.filter((it) => it.firing).map((it) => notice("Alert:", `${it.name} is firing.`)),
     reload_error && notice("The last reload failed.", "The earlier policy is still in force.", reload_error),
     trial_until && notice("On trial:", `the earlier policy comes back in ${until(trial_until)}.`),
+    ...warnings.map((it) => notice("Warning:", it.replace(/^warning: /, ""))),
   ];
   update(
     find("#notices"),
@@ -161,7 +166,8 @@ function show(dashboard) {
   const { status, bans, events } = dashboard;
   const { passed, dropped, denied, banned, malformed } = status.totals;
   find("#instance").textContent = status.instance;
-  find("#ban-count").textContent = status.bans ? count(status.bans) : "";
+  const banCount = status.bans + status.automatic_bans;
+  find("#ban-count").textContent = banCount ? count(banCount) : "";
   find("#totals").textContent =
     `${count(passed)} packets passed and ${count(dropped)} dropped: ` +
     `${count(denied)} denied, ${count(banned)} banned, ${count(malformed)} malformed, the rest by rules.`;

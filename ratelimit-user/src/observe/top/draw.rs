@@ -113,6 +113,9 @@ impl Top {
             .iter()
             .map(|why| format!("NOT LIVE: {why}")))
         .chain(unfiltered.map(ToString::to_string))
+        .chain(status.protection.dry_run.then(|| {
+            format!("DRY RUN: nothing is dropped; enforcing would have dropped {}", status.totals.would_drop)
+        }))
         .chain(status.flood.iter().flat_map(|it| {
             [
                 format!("FLOOD: {}. Cap it:", it.summary),
@@ -125,7 +128,8 @@ impl Top {
             status
                 .trial_until
                 .map(|_| "ON TRIAL: `ratelimit confirm` keeps this policy".into()),
-        );
+        )
+        .chain(status.warnings.iter().cloned());
         let lines = notices.flat_map(|notice| fold(&printable(&notice), width));
         lines
             .take(MOST)
