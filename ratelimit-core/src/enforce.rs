@@ -3,7 +3,6 @@
 use crate::bucket::flag;
 use crate::charge::{Charge, Refused};
 use crate::features::feature;
-use crate::lifeline::Lifeline;
 use crate::limit;
 use crate::machine::{Machine, Stage};
 use crate::packet::Packet;
@@ -25,12 +24,14 @@ pub fn enforce<M: Machine>(machine: &M, rule: &Rule, packet: &Packet) -> Outcome
         Ok(outcome) => return outcome,
         Err(refused) => machine.blur(refused.flags),
     };
-    // The next stage would see a packet that was spared here, and judge it again.
-    if M::STAGE == Stage::Driver && may_hold(machine, rule) && Lifeline::of(packet).is_some() {
-        return Outcome::Deferred;
-    }
-    if lifeline::spares(machine, rule, packet) {
-        return Outcome::Admitted;
+    // The next stage judges a spared packet again, so it is the one to pay.
+    let is_deferred = M::STAGE == Stage::Driver && may_hold(machine, rule);
+    if lifeline::spares(machine, rule, packet, !is_deferred) {
+        return if is_deferred {
+            Outcome::Deferred
+        } else {
+            Outcome::Admitted
+        };
     }
     if rule.has::<{ feature::BREAKER }, M>(machine, Rule::BANS)
         && flags & flag::STRIKES != 0

@@ -69,7 +69,7 @@ pub fn parse<M: Machine, F: Frame + ?Sized>(machine: &M, frame: &F) -> Result<Pa
     packet.offset = at as u32;
     if M::STAGE == Stage::Stack
         && machine.uses::<{ feature::VLAN }>()
-        && let Some(vlan) = machine.stripped_vlan()
+        && let Some(vlan @ 1..) = machine.stripped_vlan()
     {
         packet.vlan = vlan;
     }
@@ -115,10 +115,12 @@ fn link<M: Machine, F: Frame + ?Sized>(
         }
         let tag: &[u8; VlanHdr::LEN] = header(machine, frame, at)?;
         at += VlanHdr::LEN;
-        if depth == 0 {
-            packet.vlan = be16(tag, offset_of!(VlanHdr, tci)) & 0xfff;
-        } else {
+        if depth > 0 {
             machine.rare();
+        }
+        // A tag of zero carries only a priority, and the stack goes by the next one.
+        if packet.vlan == 0 {
+            packet.vlan = be16(tag, offset_of!(VlanHdr, tci)) & 0xfff;
         }
         ether_type = u16::from_ne_bytes(field(tag, offset_of!(VlanHdr, ether_type)));
     }

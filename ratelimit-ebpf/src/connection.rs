@@ -12,7 +12,6 @@ use ratelimit_core::features::{conntrack, feature};
 use ratelimit_core::packet::{Connection, Packet, TCP};
 
 // Bits of `nf_conn::status`, from `enum ip_conntrack_status`.
-const SEEN_REPLY: u32 = 1 << 1;
 const ASSURED: u32 = 1 << 2;
 const TRANSLATED: u32 = 1 << 4 | 1 << 5;
 const DIRECTION_REPLY: u8 = 1;
@@ -150,15 +149,11 @@ fn forwarded(context: &impl EbpfContext, packet: &Packet, has_listener: bool) ->
     if packet.protocol != TCP && has_listener && status & TRANSLATED == 0 {
         return Connection::None;
     }
-    // Conntrack takes up even a forged ACK, so an entry counts only once it has been answered.
-    let answered = if packet.protocol == TCP {
-        ASSURED
-    } else {
-        SEEN_REPLY
-    };
+    // Conntrack takes up even a forged ACK, and a server answers even a forged datagram, so
+    // only a finished handshake vouches for a connection that came from outside.
     if options.direction == DIRECTION_REPLY {
         Connection::Outbound
-    } else if status & answered != 0 {
+    } else if packet.protocol == TCP && status & ASSURED != 0 {
         Connection::Inbound
     } else {
         Connection::None

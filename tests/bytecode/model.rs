@@ -235,9 +235,14 @@ impl Rule {
             && self
                 .fragment
                 .is_none_or(|wanted| wanted == packet.fragment.is_some())
-            && self
-                .vlan
-                .is_none_or(|vlan| vlan == packet.vlans.first().copied().unwrap_or(0))
+            && self.vlan.is_none_or(|vlan| {
+                vlan == packet
+                    .vlans
+                    .iter()
+                    .copied()
+                    .find(|&id| id != 0)
+                    .unwrap_or(0)
+            })
             && self.interface.is_none_or(|name| name == "eth0")
     }
 }
@@ -278,7 +283,10 @@ fn random_packet(random: &mut Rng) -> Ip {
     };
     let packet = Ip {
         destination: address(random, is_v6),
-        vlans: pick(random, &[vec![], vec![], vec![7], vec![4095, 7]]),
+        vlans: pick(
+            random,
+            &[vec![], vec![], vec![7], vec![4095, 7], vec![0, 7]],
+        ),
         extras: pick(random, &[0, 0, 0, 2]),
         fragment: pick(random, &[None, None, None, Some(0), Some(50)]),
         ..packet

@@ -306,3 +306,12 @@ fn a_rollout_takes_its_share_and_only_gains_members() {
             .all(|pair| pair[0].is_subset(&pair[1]))
     );
 }
+
+#[test]
+fn a_shared_window_gives_strangers_its_whole_rate_after_a_spike() {
+    let twins = Twins::limited(r#"{ rate = "100/s", per = "all", algorithm = "fixed-window" }"#);
+    twins.verdicts(&host(1), &[0, 20_000]);
+    assert_eq!(twins.passed(&host(2), 200), 99);
+    let times = Vec::from_iter((0..270).map(|packet| 21_000 + packet * 1000 / 90));
+    assert!(!twins.verdicts(&host(3), &times).contains('D'));
+}

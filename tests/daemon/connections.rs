@@ -328,13 +328,13 @@ fn connections_through_nat_match_by_conntrack() {
         let address = router.uplink.server(family);
         router.assert_forwards_at_full_speed(family, address, port);
 
-        // A UDP flow is a connection once it has been answered.
+        // An answer does not prove who sent a datagram, so it makes no connection.
         let (ours, theirs) = (
             udp(&router.container, port),
             udp(&router.outside.clients, 0),
         );
         let counts = matched_by(&router.instance, || converse(&theirs, &ours, address, 5));
-        assert!(counts[1] >= 4 && counts[2] == 1, "{family:?}: {counts:?}");
+        assert_eq!(counts[2], 5, "{family:?}: {counts:?}");
     }
 }
 

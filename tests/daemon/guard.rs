@@ -113,7 +113,9 @@ fn edits_and_run_are_guarded_too() {
 #[test]
 fn a_client_who_could_not_log_in_again_still_keeps_its_session() {
     let site = Site::new();
-    let _daemon = site.serve(&format!("{SSH}tcp_flags = 'syn'\nlimits = [{{ rate = '0/s' }}]"));
+    let _daemon = site.serve(&format!(
+        "{SSH}tcp_flags = 'syn'\nlimits = [{{ rate = '0/s' }}]"
+    ));
     assert_refused(from(&site, ONE, &format!("ban {ONE}")));
     assert_refused(from(&site, ONE, "rule add all rate=0/s"));
     from(&site, ONE, "rule add all rate=100/s").success();

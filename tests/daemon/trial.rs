@@ -168,7 +168,10 @@ fn a_hang_up_takes_back_a_trial_of_the_rule_file_itself() {
     let site = Site::new();
     let daemon = site.serve("");
     site.set_rules(&format!("deny = '{ONE}'"));
-    assert_contains(&site.run("try ratelimit.toml --for 1h").success(), "a restart would not go back");
+    assert_contains(
+        &site.run("try ratelimit.toml --for 1h").success(),
+        "a restart would not go back",
+    );
     site.assert_split(&[TWO], &[ONE]);
     daemon.signal(Signal::HUP);
     wait_until("the trial ends", || site.passes(ONE));

@@ -131,9 +131,9 @@ impl<'a, M: Machine, const UNPAID: bool> Charge<'a, M, UNPAID> {
         Ok(())
     }
 
-    /// Pays a token bucket on the coarse clock that has one key. Returns whether it had room.
+    /// Whether a token bucket on the coarse clock, with one key, has room. If so, the packet `pays`.
     #[inline(always)]
-    pub fn pay_plain(&self, limit: &Limit) -> bool {
+    pub fn pay_plain(&self, limit: &Limit, pays: bool) -> bool {
         let (bucket, Some([word, ..])) = (&limit.bucket, self.machine.set(limit.region.start))
         else {
             return false;
@@ -154,7 +154,7 @@ impl<'a, M: Machine, const UNPAID: bool> Charge<'a, M, UNPAID> {
             return false;
         };
         // These limits can afford to overshoot by a packet for each CPU.
-        if word.swap_if(seen, charged) != seen {
+        if pays && word.swap_if(seen, charged) != seen {
             word.add(cost);
         }
         true
@@ -244,8 +244,10 @@ impl<'a, M: Machine, const UNPAID: bool> Charge<'a, M, UNPAID> {
         }
 
         let is_shared = bucket.has::<{ feature::REGULARS }, M>(machine, flag::SHARED);
+        // Half of a window's ceiling is half of its rate, which would be too much to hold back.
+        let reserves = is_shared && !(machine.uses::<{ feature::WINDOWS }>() && bucket.lump != 0);
         if let Some(charged) = now.charge(word, terms.cost, terms.ceiling)
-            && !(is_shared
+            && !(reserves
                 && now.charge(word, terms.cost, terms.ceiling / 2).is_none()
                 && self.must_make_way())
         {

@@ -58,9 +58,9 @@ impl Lifeline {
     }
 }
 
-/// Whether a packet that `rule` refused passes on the built-in budget.
+/// Whether a packet that `rule` refused passes on the built-in budget, which it `pays` or only asks.
 #[inline(always)]
-pub fn spares<M: Machine>(machine: &M, rule: &Rule, packet: &Packet) -> bool {
+pub fn spares<M: Machine>(machine: &M, rule: &Rule, packet: &Packet, pays: bool) -> bool {
     let Some(lifeline) = Lifeline::of(packet) else {
         return false;
     };
@@ -70,9 +70,9 @@ pub fn spares<M: Machine>(machine: &M, rule: &Rule, packet: &Packet) -> bool {
         return false;
     }
     let limit = machine.at(&machine.plan().lifelines, lifeline);
-    let is_spared = Charge::new(machine, rule, packet).pay_plain(limit);
+    let is_spared = Charge::new(machine, rule, packet).pay_plain(limit, pays);
     machine.count(rule.slot, |counters| {
-        counters.spared += u64::from(is_spared)
+        counters.spared += u64::from(is_spared && pays)
     });
     is_spared
 }

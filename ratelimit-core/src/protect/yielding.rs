@@ -25,7 +25,7 @@ pub fn fill_gauges<M: Machine>(machine: &M, rule: &Rule, charge: &Charge<M, fals
         if index < rule.gauge_count.into()
             && let Some(gauge) =
                 machine.read::<Gauge>(Block::Plan, rule.gauges + index * size_of::<Gauge>() as u64)
-            && !charge.pay_plain(&gauge.limit)
+            && !charge.pay_plain(&gauge.limit, true)
             && let Some(set) = machine.set(gauge.limit.region.start)
         {
             hints::extend(machine, &set[BUSY_UNTIL], machine.ticks(), gauge.hold);

@@ -224,6 +224,13 @@ pub enum Algorithm {
     SlidingWindow,
 }
 
+impl Key {
+    /// Whether its refusals count towards a `ban`. A wider key is also refused for its neighbours.
+    pub fn is_one_sender(self) -> bool {
+        self.per == Per::Source && self.prefix4 == 32 && self.prefix6 >= 64
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Mode {
     #[default]

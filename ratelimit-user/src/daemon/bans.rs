@@ -94,9 +94,18 @@ impl Engine {
         // A ban on one IPv6 address is listed with no length, which otherwise means its /64.
         let mut prefixes = targets(&request, kind)?;
         let is_listed = |host: &IpNet| self.book.of(*host).any(|entry| entry.kind == kind);
-        let hosts = request.prefixes.iter().filter_map(|text| text.parse::<Ipv6Addr>().ok());
-        prefixes.extend(hosts.map(|host| IpNet::V6(host.into())).filter(|host| kind == Kind::Ban && source_key(host.addr()) != *host && is_listed(host)));
-        let change = Change::Remove { kind, reason: reason(&request)?, prefixes };
+        let hosts = request
+            .prefixes
+            .iter()
+            .filter_map(|text| text.parse::<Ipv6Addr>().ok());
+        prefixes.extend(hosts.map(|host| IpNet::V6(host.into())).filter(|host| {
+            kind == Kind::Ban && source_key(host.addr()) != *host && is_listed(host)
+        }));
+        let change = Change::Remove {
+            kind,
+            reason: reason(&request)?,
+            prefixes,
+        };
         let prefixes = change.prefixes();
         let is_lifted = |prefix: &&IpNet| {
             self.book

@@ -193,7 +193,11 @@ impl Engine {
         }
         let mut latest = Vec::from_iter(&records);
         latest.sort_unstable_by_key(|(_, ban)| Reverse(ban.until.saturating_sub(ban.amount)));
-        let newest = latest.into_iter().filter_map(|(who, ban)| reader.in_force(who, ban)).take(KEPT).collect();
+        let newest = latest
+            .into_iter()
+            .filter_map(|(who, ban)| reader.in_force(who, ban))
+            .take(KEPT)
+            .collect();
         self.announce_bans(&new);
         self.breakers = Breakers {
             swept: Some(Instant::now()),

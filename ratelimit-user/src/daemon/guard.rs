@@ -17,11 +17,17 @@ const KEYSTROKES: u64 = 100;
 const KEYSTROKE_NANOS: u64 = 100_000_000;
 
 pub fn check_start(engine: &Engine, caller: Caller) -> Result<()> {
-    check(caller, |ssh| ways_in(&engine.running, &engine.book, ssh).iter().any(|way| !way.is_open))
+    check(caller, |ssh| {
+        ways_in(&engine.running, &engine.book, ssh)
+            .iter()
+            .any(|way| !way.is_open)
+    })
 }
 
 pub fn check_policy(engine: &Engine, new: &Loaded, caller: Caller) -> Result<()> {
-    check(caller, |ssh| closes_a_way(engine, ssh, &ways_in(new, &engine.book, ssh)))
+    check(caller, |ssh| {
+        closes_a_way(engine, ssh, &ways_in(new, &engine.book, ssh))
+    })
 }
 
 pub fn check_change(engine: &Engine, change: &Change, caller: Caller) -> Result<()> {
@@ -30,7 +36,8 @@ pub fn check_change(engine: &Engine, change: &Change, caller: Caller) -> Result<
         let own = change.only(|prefix| prefix.contains(&client));
         let mut after = engine.book.only_covering(client.into());
         after.apply(&own);
-        !own.prefixes().is_empty() && closes_a_way(engine, ssh, &ways_in(&engine.running, &after, ssh))
+        !own.prefixes().is_empty()
+            && closes_a_way(engine, ssh, &ways_in(&engine.running, &after, ssh))
     })
 }
 
@@ -55,7 +62,9 @@ struct Way<'a> {
 /// Which interface the session uses is not known, so each way that is open now counts.
 fn closes_a_way(engine: &Engine, ssh: &SshSession, after: &[Way]) -> bool {
     let before = ways_in(&engine.running, &engine.book, ssh);
-    after.iter().any(|way| !way.is_open && !before.contains(way))
+    after
+        .iter()
+        .any(|way| !way.is_open && !before.contains(way))
 }
 
 fn ways_in<'a>(loaded: &'a Loaded, book: &Book, ssh: &SshSession) -> Vec<Way<'a>> {
@@ -84,8 +93,11 @@ fn ways_in<'a>(loaded: &'a Loaded, book: &Book, ssh: &SshSession) -> Vec<Way<'a>
         };
         let goes_on = (0..KEYSTROKES).filter(passes).count() as u64 >= KEYSTROKES / 2;
         let is_banned = login.slot != slot::ALLOWED && has(Kind::Ban);
-        [(true, login.verdict == Verdict::Pass), (false, goes_on)]
-            .map(|(is_login, passes)| Way { interface, is_login, is_open: passes && !is_banned })
+        [(true, login.verdict == Verdict::Pass), (false, goes_on)].map(|(is_login, passes)| Way {
+            interface,
+            is_login,
+            is_open: passes && !is_banned,
+        })
     };
     loaded.policy.interfaces().flat_map(ways).collect()
 }

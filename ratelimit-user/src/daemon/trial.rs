@@ -40,7 +40,8 @@ impl Engine {
             .as_ref()
             .map_or(&self.running, |trial| &trial.before)
             .clone();
-        let is_on_disk = RuleFile::read(&file.path, None).is_ok_and(|on_disk| on_disk.text == file.text);
+        let is_on_disk =
+            RuleFile::read(&file.path, None).is_ok_and(|on_disk| on_disk.text == file.text);
         let mut applied = self.apply(self.vet(file, Caller::default())?)?;
         if is_on_disk && before.policy.file.text != self.file().text {
             applied.warnings.push(

@@ -107,7 +107,9 @@ impl Filter {
         let wanted = loaded.policy.file.config.attach;
         let mut added = Vec::new();
         for (interface, program) in unlinked {
-            let is_accepted = |(name, other): &(&str, Interface)| other.index == interface.index && self.accepted.contains(*name);
+            let is_accepted = |(name, other): &(&str, Interface)| {
+                other.index == interface.index && self.accepted.contains(*name)
+            };
             match Link::attach(program, &interface, wanted) {
                 Ok(link) => added.push(link),
                 Err(_) if interfaces.iter().any(is_accepted) => {}

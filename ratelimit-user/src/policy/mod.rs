@@ -47,13 +47,12 @@ impl Policy {
         let banning = self
             .rules()
             .iter()
-            .filter(|rule| rule.ban.is_some())
+            .filter(|rule| self.ban_of(rule).is_some())
             .flat_map(|rule| &rule.limits);
         let keys = banning
             .map(|limit| limit.key)
-            .filter(|key| key.per == Per::Source);
+            .filter(|key| key.is_one_sender());
         let narrower = |a: Key, b: Key| Key {
-            prefix4: a.prefix4.max(b.prefix4),
             prefix6: a.prefix6.max(b.prefix6),
             ..a
         };

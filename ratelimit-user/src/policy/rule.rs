@@ -147,7 +147,7 @@ fn compile_limit(region: &Region, target: &Target, features: &mut Features) -> p
     let (key, mut bucket) = (region.meter.id.key, region.meter.bucket(&target.timebase));
     bucket.flags |= match key.per {
         Per::All => flag::SHARED,
-        Per::Source => flag::STRIKES,
+        _ if key.is_one_sender() => flag::STRIKES,
         _ => 0,
     };
     let limit = plan::Limit {

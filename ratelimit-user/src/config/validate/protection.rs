@@ -8,7 +8,7 @@ use crate::config::names::TCP;
 use crate::config::report::{quote, suggest};
 use crate::config::syntax::{BanTable, Mistake, OverloadTable, YieldTable};
 use crate::config::values::{ActionName, Dscp};
-use crate::config::{Action, AutoBan, Located, Matches, Mode, Overload, Per, Rule, Share};
+use crate::config::{Action, AutoBan, Located, Matches, Mode, Overload, Rule, Share};
 use crate::config::{YieldTo, format_duration};
 
 /// How many rules may yield to one rule.
@@ -89,9 +89,9 @@ pub fn check(rule: &Rule) -> Result<(), Mistake> {
     }
     if let Some(ban) = &rule.ban {
         let mut limits = rule.limits.iter();
-        if !limits.any(|limit| limit.key.per == Per::Source && limit.rate.value.amount > 0) {
+        if !limits.any(|limit| limit.key.is_one_sender() && limit.rate.value.amount > 0) {
             let message = "`ban` counts refusals by a per-source limit, and this rule has none";
-            let help = r#"add one with a rate above 0, such as: limits = [{ rate = "10/min" }]"#;
+            let help = r#"add one with a rate above 0 and no wider prefix, such as: limits = [{ rate = "10/min" }]"#;
             return Err(Mistake::new(&ban.span, message, help));
         }
         if rule.action != Action::Drop {

@@ -114,7 +114,10 @@ impl Top {
             .map(|why| format!("NOT LIVE: {why}")))
         .chain(unfiltered.map(ToString::to_string))
         .chain(status.protection.dry_run.then(|| {
-            format!("DRY RUN: nothing is dropped; enforcing would have dropped {}", status.totals.would_drop)
+            format!(
+                "DRY RUN: nothing is dropped; enforcing would have dropped {}",
+                status.totals.would_drop
+            )
         }))
         .chain(status.flood.iter().flat_map(|it| {
             [

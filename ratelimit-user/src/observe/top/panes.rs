@@ -113,7 +113,13 @@ impl Top {
         let has_room = area.width >= names_width + 20;
         let listing = Listing {
             pane: Pane::Bans,
-            title: format!("Bans ({})", count(self.dashboard.status.bans as u64 + self.dashboard.status.protection.automatic_bans)),
+            title: format!(
+                "Bans ({})",
+                count(
+                    self.dashboard.status.bans as u64
+                        + self.dashboard.status.protection.automatic_bans
+                )
+            ),
             header: ["PREFIX", "LEFT", "REASON"].map(text),
             widths: [
                 Length(names_width),
