@@ -28,13 +28,14 @@ pub fn cost_of_watching() {
                 .as_f64()
                 .unwrap()
         };
-        let (packets_before, cpu_before, began) = (packets(), cpu_seconds(&scene), Instant::now());
+        let (packets_before, cpu_before, began) =
+            (packets(), cpu_seconds(scene.proc("stat")), Instant::now());
         while began.elapsed() < SPAN {
             each_second();
             thread::sleep(Duration::from_secs(1));
         }
         let seconds = began.elapsed().as_secs_f64();
-        let cpu = 100.0 * (cpu_seconds(&scene) - cpu_before) / seconds;
+        let cpu = 100.0 * (cpu_seconds(scene.proc("stat")) - cpu_before) / seconds;
         let (rate, memory) = (
             (packets() - packets_before) / seconds,
             scene.memory_kib() as f64 / 1024.0,
@@ -73,8 +74,8 @@ pub fn cost_of_watching() {
 }
 
 /// User and system time, of ended threads too.
-fn cpu_seconds(scene: &Scene) -> f64 {
-    let stat = fs::read_to_string(scene.proc("stat")).unwrap();
+pub fn cpu_seconds(stat: impl AsRef<std::path::Path>) -> f64 {
+    let stat = fs::read_to_string(stat).unwrap();
     let ticks = stat
         .rsplit(") ")
         .next()

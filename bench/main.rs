@@ -1,5 +1,6 @@
 //! `cargo xtask bench [SECTION...]`: what ratelimit costs, beside the usual ways to do its job.
 
+mod cluster;
 mod daemon;
 mod examples;
 mod features;
@@ -26,6 +27,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("bans", rules::beside_bans),
     ("lists", lists::look_ups),
     ("daemon", daemon::cost_of_watching),
+    ("cluster", cluster::everything),
     ("replay", replay::cached_files),
 ];
 

@@ -2,6 +2,7 @@
 
 mod bytecode;
 mod check;
+mod cluster;
 mod daemon;
 mod delay;
 mod demo;

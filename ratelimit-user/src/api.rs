@@ -100,6 +100,9 @@ pub struct Sentence {
     #[serde(rename = "for")]
     pub duration: Option<String>,
     pub reason: Option<String>,
+    /// Keeps it from the other nodes of a cluster.
+    #[serde(default)]
+    pub local: bool,
     #[serde(default)]
     pub caller: Caller,
 }

@@ -63,7 +63,7 @@ fn a_damaged_store_is_kept_aside_and_reported() {
         ),
         (
             FORMAT_1[..FORMAT_1.len() - 9].into(),
-            "line 6 is cut off",
+            "line 8 is cut off",
             &[ONE, "203.0.113.8"],
         ),
         ("ratelimit bans 2\n\0\0\0".into(), "format 1", &[]),

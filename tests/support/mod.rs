@@ -1,5 +1,6 @@
 //! What the integration tests share.
 
+pub mod cluster;
 pub mod folder;
 mod instance;
 pub mod scene;

@@ -17,9 +17,9 @@ pub fn everything() -> Result<()> {
     bpf_toolchain()
 }
 
-/// For building networks out of namespaces.
+/// For building networks out of namespaces, and clusters on them.
 pub fn lab() -> Result<()> {
-    apt(&["iproute2"])
+    apt(&["iproute2", "redis-server"])
 }
 
 /// For the integration tests, here or under QEMU.

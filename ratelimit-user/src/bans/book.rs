@@ -8,6 +8,8 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::{Notice, Shared};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
@@ -45,18 +47,24 @@ pub enum Change {
         reason: Option<Arc<str>>,
         prefixes: Vec<IpNet>,
     },
+    /// A deed of the cluster, to be remembered. What it does here is a change of its own.
+    Shared(Notice),
 }
 
 impl Change {
     pub fn prefixes(&self) -> &[IpNet] {
-        let (Self::Add { prefixes, .. } | Self::Remove { prefixes, .. }) = self;
+        let (Self::Add { prefixes, .. }
+        | Self::Remove { prefixes, .. }
+        | Self::Shared(Notice { prefixes, .. })) = self;
         prefixes
     }
 
     /// This change, for some of its prefixes.
     pub fn only(&self, keep: impl Fn(&IpNet) -> bool) -> Self {
         let mut change = self.clone();
-        let (Self::Add { prefixes, .. } | Self::Remove { prefixes, .. }) = &mut change;
+        let (Self::Add { prefixes, .. }
+        | Self::Remove { prefixes, .. }
+        | Self::Shared(Notice { prefixes, .. })) = &mut change;
         prefixes.retain(keep);
         change
     }
@@ -83,11 +91,13 @@ pub struct Book {
     no_reason: Arc<str>,
     /// No entry ends before this.
     next_end: Option<Timestamp>,
+    pub shared: Shared,
 }
 
 impl Book {
     pub fn apply(&mut self, change: &Change) {
         match change {
+            Change::Shared(notice) => self.shared.learn(notice),
             Change::Add {
                 kind,
                 reason,
@@ -144,6 +154,11 @@ impl Book {
 
     pub fn count(&self, kind: Kind) -> usize {
         self.counts[kind as usize]
+    }
+
+    /// How many prefixes [`Self::as_changes`] names.
+    pub fn size(&self) -> usize {
+        self.entries.len() + self.shared.count()
     }
 
     pub fn prefixes(&self) -> impl ExactSizeIterator<Item = &IpNet> {
@@ -222,7 +237,8 @@ impl Book {
                 prefixes,
             }
         };
-        alike.into_iter().map(change).collect()
+        let shared = self.shared.notices().into_iter().map(Change::Shared);
+        alike.into_iter().map(change).chain(shared).collect()
     }
 }
 

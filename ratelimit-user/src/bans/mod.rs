@@ -1,9 +1,11 @@
 //! Bans and allowances made at run time: the [`Book`] of them, and its [`Store`] on disk.
 
 mod book;
+mod shared;
 mod store;
 
 pub use book::{Book, Change, Entry, Kind, Term};
+pub use shared::{Deed, Notice, Shared};
 pub use store::Store;
 
 use std::net::IpAddr;

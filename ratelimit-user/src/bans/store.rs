@@ -86,9 +86,9 @@ impl Store {
         Ok(())
     }
 
-    /// Returns once `change`, which `book` does not have yet, is on disk.
-    pub fn append(&mut self, change: &Change, book: &Book) -> Result<()> {
-        self.try_append(change, book).with_context(|| {
+    /// Returns once `changes` are on disk. `book` has all that came before them.
+    pub fn append(&mut self, changes: &[Change], book: &Book) -> Result<()> {
+        self.try_append(changes, book).with_context(|| {
             format!(
                 "nothing was changed, because {} cannot be written",
                 self.path.display()
@@ -96,14 +96,18 @@ impl Store {
         })
     }
 
-    fn try_append(&mut self, change: &Change, book: &Book) -> Result<()> {
+    fn try_append(&mut self, changes: &[Change], book: &Book) -> Result<()> {
         // Writing to a file that someone has deleted would keep nothing.
         let is_there = |(file, _): &(File, u64)| file.metadata().is_ok_and(|it| it.nlink() > 0);
         if !self.log.as_ref().is_some_and(is_there) {
             self.rewrite(book)?;
         }
         let (file, end) = self.log.as_mut().context("the store is not open")?;
-        let line = encode(change)?;
+        let line = changes
+            .iter()
+            .map(encode)
+            .collect::<Result<Vec<_>>>()?
+            .concat();
         let written = (file.set_len(*end))
             .and_then(|()| file.write_all_at(&line, *end))
             .and_then(|()| file.sync_data());
@@ -113,14 +117,14 @@ impl Store {
         }
         written?;
         *end += line.len() as u64;
-        self.logged += change.prefixes().len();
+        self.logged += changes.iter().flat_map(Change::prefixes).count();
         Ok(())
     }
 
     pub fn compact_if_long(&mut self, book: &Book) -> Result<()> {
-        if self.logged > 2 * book.prefixes().len() + SLACK {
+        if self.logged > 2 * book.size() + SLACK {
             // After a failure, as on a full disk, it waits as long again.
-            self.logged = book.prefixes().len();
+            self.logged = book.size();
             (self.rewrite(book))
                 .with_context(|| format!("cannot shorten {}", self.path.display()))?;
         }
@@ -148,7 +152,7 @@ impl Store {
         drop(writer);
         new.as_file().sync_all()?;
         self.log = Some((new.persist(&self.path)?, end));
-        self.logged = book.prefixes().len();
+        self.logged = book.size();
         Ok(File::open(folder)?.sync_all()?)
     }
 }

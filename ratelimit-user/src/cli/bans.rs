@@ -23,6 +23,9 @@ pub struct Lift {
     /// Why. A prefix has an entry for each reason, and each can be lifted alone
     #[arg(long)]
     reason: Option<String>,
+    /// In a cluster, change only this node
+    #[arg(long)]
+    local: bool,
     #[command(flatten)]
     force: Force,
 }
@@ -132,6 +135,7 @@ fn send(
         prefixes,
         duration,
         reason: subject.reason,
+        local: subject.local,
         caller: subject.force.caller(),
     };
     context.client()?.change(method, path(kind), &request)

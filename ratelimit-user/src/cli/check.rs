@@ -35,6 +35,8 @@ struct Summary {
     shadow: bool,
     /// What `[overload]` does.
     overload: Option<String>,
+    /// The name and the Redis of `[cluster]`.
+    cluster: Option<String>,
     /// How many entries the keys `allow` and `deny` have.
     allow: usize,
     deny: usize,
@@ -95,6 +97,7 @@ impl Summary {
             interfaces: policy.interfaces().map(String::from).collect(),
             shadow: file.config.mode == Mode::Shadow,
             overload: file.config.overload.as_ref().map(|it| it.value.to_string()),
+            cluster: file.config.cluster.as_ref().map(ToString::to_string),
             allow: file.config.allow.len(),
             deny: file.config.deny.len(),
             lists: lists.collect(),
@@ -150,6 +153,9 @@ impl Display for Summary {
         }
         if let Some(overload) = &self.overload {
             writeln!(f, "Overload: {overload}")?;
+        }
+        if let Some(cluster) = &self.cluster {
+            writeln!(f, "Cluster: {cluster}")?;
         }
         writeln!(f, "Memory: {}", ByteSize(self.memory_bytes))?;
         write!(f, "{} is valid", printable(&self.file))?;

@@ -60,7 +60,11 @@ enum Command {
     /// Filter interfaces, in the foreground
     Run(run::Run),
     /// Shed a flood on a private network, and leave nothing behind
-    Demo,
+    Demo {
+        /// Show three nodes that hold one limit while one of them fails. Needs redis-server
+        #[arg(long)]
+        cluster: bool,
+    },
     /// Show what is filtered, passed and dropped
     Status,
     /// Watch traffic, rules, sources and events, full-screen
@@ -179,7 +183,7 @@ pub fn main() -> ExitCode {
 fn dispatch(command: Command, context: &Context) -> Result<()> {
     match command {
         Command::Run(arguments) => run::run(context, arguments),
-        Command::Demo => demo::demo(context),
+        Command::Demo { cluster } => demo::demo(context, cluster),
         Command::Status => status::status(context),
         Command::Top => top::top(context, None),
         Command::Sources(query) => observe::sources(context, &query),

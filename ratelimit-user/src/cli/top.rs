@@ -89,6 +89,7 @@ fn show(mut terminal: DefaultTerminal, mut top: Top, client: &Arc<Client>) -> Re
 fn act(client: &Client, action: Action) -> Result<String> {
     let sentence = |method, prefix: String, duration: Option<&str>, reason: Option<&str>| {
         let request = Sentence {
+            local: false,
             prefixes: vec![prefix],
             duration: duration.map(String::from),
             reason: reason.map(String::from),

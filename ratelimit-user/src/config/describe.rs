@@ -177,7 +177,8 @@ impl Display for Limit {
         if rate.amount == 0 {
             return write!(f, "{rate} (refuses everything)");
         }
-        write!(f, "{rate} {}, ", self.key)?;
+        let scope = self.cluster.as_ref().map_or("", |_| " across the cluster");
+        write!(f, "{rate} {}{scope}, ", self.key)?;
         match self.algorithm {
             Algorithm::TokenBucket => {
                 write!(f, "burst {}", format_amount(self.burst.value, rate.unit))?

@@ -3,6 +3,7 @@
 //! `syntax` declares the keys, `values` reads each value alone, and `validate` checks them
 //! against each other. A new key is a field in `syntax` that `validate` hands on to the model.
 
+mod cluster;
 mod describe;
 pub mod edit;
 mod field;
@@ -22,6 +23,7 @@ mod units;
 mod validate;
 mod values;
 
+pub use cluster::{Cluster, Clustered};
 pub use file::{MAX_FILE_BYTES, RuleFile, one_line};
 pub use model::*;
 pub use monitoring::{Alert, MAX_ALERTS, Watches};

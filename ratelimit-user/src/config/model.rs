@@ -45,6 +45,7 @@ pub struct Config {
     pub allow_files: Vec<Located<PathBuf>>,
     pub deny_files: Vec<Located<PathBuf>>,
     pub rules: Vec<Rule>,
+    pub cluster: Option<super::Cluster>,
     /// The address of `[http]`.
     pub listen: Option<Located<SocketAddr>>,
     pub alerts: Vec<super::Alert>,
@@ -159,6 +160,8 @@ pub struct Limit {
     /// With this, `burst` is how early a packet may come.
     pub warm_up: Option<Located<Duration>>,
     pub max_delay: Option<Located<Duration>>,
+    /// With `scope = "cluster"`.
+    pub cluster: Option<Located<super::Clustered>>,
 }
 
 /// `amount` of `unit` every `period`. An amount of 0 refuses everything.

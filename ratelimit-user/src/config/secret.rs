@@ -50,7 +50,7 @@ pub fn conceal_urls(text: &str) -> String {
     shown
 }
 
-/// Like [`conceal_urls`], and stars out whatever follows a key such as `webhook`.
+/// Like [`conceal_urls`], and stars out whatever follows a key such as `webhook`, `redis` or `password`.
 pub fn conceal_line(line: &str) -> String {
     let lower = line.to_ascii_lowercase();
     let value_after = |(at, _): (usize, &str)| {
@@ -58,9 +58,9 @@ pub fn conceal_line(line: &str) -> String {
         let rest = line[at..].trim_start_matches(is_of_key);
         Some(rest.strip_prefix(['=', ':'])?.trim_start().len())
     };
-    let hidden = lower
-        .match_indices("hook")
-        .find_map(value_after)
-        .unwrap_or(0);
+    let keys = ["hook", "redis", "passw"]
+        .into_iter()
+        .flat_map(|key| lower.match_indices(key));
+    let hidden = keys.filter_map(value_after).max().unwrap_or(0);
     conceal_urls(&line[..line.len() - hidden]) + &"*".repeat(hidden)
 }

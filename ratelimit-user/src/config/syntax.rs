@@ -10,6 +10,7 @@ use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use serde::Deserialize;
 
+use super::cluster::{ClusterTable, Scope};
 use super::field::{BEFORE_HELP, Many, One};
 use super::monitoring::{AlertTable, HttpTable};
 use super::report::{line_at, quote, suggest};
@@ -35,6 +36,8 @@ pub struct FileTable {
     pub mode: Option<One<Mode>>,
     /// Tightens every limit with per = "all" while the host's CPU is saturated.
     pub overload: Option<Located<OverloadTable>>,
+    /// Shares limits, bans and allowances with other nodes, through Redis.
+    pub cluster: Option<ClusterTable>,
     /// Sources that are never limited, denied or banned.
     pub allow: Option<Many<IpNet>>,
     /// Sources whose packets are dropped.
@@ -134,6 +137,8 @@ pub struct LimitTable {
     pub warm_up: Option<One<Period>>,
     /// Holds an early packet for up to this long, at most 10s, instead of refusing it.
     pub max_delay: Option<One<Period>>,
+    /// Whether each "node" has this budget (default), or all nodes of the "cluster" share it.
+    pub scope: Option<One<Scope>>,
 }
 
 /// When a source is banned, and for how long.
@@ -242,6 +247,7 @@ fn reword(message: &str) -> (String, String) {
             r#"write it like: yield_to = { rule = "writes", above = "1000/s" }"#,
         ),
         "missing field `listen`" => ("[http] has no `listen`", r#"add one, such as: listen = "127.0.0.1:9480""#),
+        "missing field `redis`" => ("[cluster] has no `redis`", r#"add one, such as: redis = "redis://127.0.0.1:6379""#),
         "duplicate key" => (message, r#"give a key once, with a list for several values: [1, 2]"#),
         _ if message.ends_with("expected a sequence") => (
             "expected a list of tables",
@@ -274,6 +280,10 @@ fn home_of(key: &str) -> Option<&'static str> {
         Some("it belongs at the top of the file, above the first [[rule]]")
     } else if has_key::<BanTable>(key) {
         Some(r#"it belongs inside the ban of a [[rule]]: ban = { after = 20, for = "10min" }"#)
+    } else if key == "password" {
+        Some("put the password in a file, and name that in [cluster] as `password_file`")
+    } else if has_key::<ClusterTable>(key) {
+        Some("it belongs directly under a [cluster] line")
     } else if has_key::<OverloadTable>(key) {
         Some("it belongs directly under an [overload] line")
     } else {

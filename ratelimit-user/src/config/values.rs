@@ -7,6 +7,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use schemars::{Schema, json_schema};
 
+use super::cluster::Scope;
 use super::field::Value;
 use super::names::{self, ICMP_TYPES, PROTOCOLS, TCP_FLAGS, look_up};
 use super::{Algorithm, Mode, Share};
@@ -55,6 +56,7 @@ words!(Algorithm, "an algorithm",
     "token-bucket" => Algorithm::TokenBucket, "leaky-bucket" => Algorithm::LeakyBucket,
     "fixed-window" => Algorithm::FixedWindow, "sliding-window" => Algorithm::SlidingWindow);
 words!(ActionName, "an action", "drop" => ActionName::Drop, "mark" => ActionName::Mark);
+words!(Scope, "a scope", "node" => Scope::Node, "cluster" => Scope::Cluster);
 words!(Mode, "a mode", "enforce" => Mode::Enforce, "shadow" => Mode::Shadow);
 words!(Attach, "an attach mode",
     "auto" => Attach::Auto, "native" => Attach::Native, "generic" => Attach::Generic);

@@ -43,7 +43,7 @@ impl Engine {
             until,
             prefixes,
         };
-        self.make(&change, request.caller)?;
+        self.make(&change, &request)?;
         let prefixes = change.prefixes();
         let entry = match prefixes {
             [only] => self
@@ -113,8 +113,9 @@ impl Engine {
                 .any(|entry| entry.is_lifted_by(&change))
         };
         let mut lifted: HashSet<_> = prefixes.iter().filter(is_lifted).copied().collect();
-        if !lifted.is_empty() {
-            self.make(&change, request.caller)?;
+        // Other nodes may have what this one has not.
+        if !lifted.is_empty() || self.cluster().is_some() && !request.local {
+            self.make(&change, &request)?;
         }
         lifted.extend(self.pardon(&change)?);
         let count = lifted.len();
@@ -143,10 +144,16 @@ impl Engine {
         })
     }
 
-    fn make(&mut self, change: &Change, caller: api::Caller) -> Result<()> {
-        guard::check_change(self, change, caller)?;
-        self.store.append(change, &self.book)?;
-        self.book.apply(change);
+    fn make(&mut self, change: &Change, request: &api::Sentence) -> Result<()> {
+        guard::check_change(self, change, request.caller)?;
+        let notice = self.notice_of(change).filter(|_| !request.local);
+        let shared = notice.clone().map(Change::Shared);
+        let changes = Vec::from_iter([change.clone()].into_iter().chain(shared));
+        self.store.append(&changes, &self.book)?;
+        changes.iter().for_each(|change| self.book.apply(change));
+        if let Some(notice) = notice {
+            self.publish(notice);
+        }
         self.enforce(change.prefixes())
     }
 
@@ -177,7 +184,7 @@ impl Engine {
     }
 
     /// Makes the kernel agree with the book about these prefixes.
-    fn enforce(&mut self, prefixes: &[IpNet]) -> Result<()> {
+    pub(super) fn enforce(&mut self, prefixes: &[IpNet]) -> Result<()> {
         let (now, nanos) = (Timestamp::now(), Clock::nanos());
         let mut outcome = Ok(());
         for prefix in prefixes {

@@ -25,6 +25,7 @@ pub fn between(old: &Policy, new: &Policy) -> Vec<String> {
         ("mode", before.mode != after.mode),
         ("overload", before.overload != after.overload),
         ("watch", before.watch != after.watch),
+        ("cluster", before.cluster != after.cluster),
         ("on_exit", before.on_exit != after.on_exit),
         ("http", before.listen != after.listen),
         ("alerts", before.alerts != after.alerts),

@@ -29,7 +29,7 @@ impl Engine {
         (rule.limits.iter().enumerate())
             .map(|(index, limit)| Budget {
                 limit: limit.to_string(),
-                left: left(index).unwrap_or(0),
+                left: left(index).unwrap_or(0).min(limit.burst.value),
                 burst: limit.burst.value,
                 unit: limit.rate.value.unit,
             })
@@ -37,7 +37,8 @@ impl Engine {
     }
 
     /// Clears these sources' debts to every `per = "source"` limit.
-    pub fn forgive(&self, prefixes: &[IpNet]) -> Result<()> {
+    pub fn forgive(&mut self, prefixes: &[IpNet]) -> Result<()> {
+        self.node.forgive(prefixes);
         let state = &self.filter.state;
         let layout = &state.current()?.layout;
         let regions = (layout.regions.iter()).filter(|it| it.meter.id.key.per == Per::Source);

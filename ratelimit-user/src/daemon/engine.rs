@@ -39,6 +39,7 @@ pub struct Engine {
     pub trial: Option<Trial>,
     pub book: Book,
     pub store: Store,
+    pub node: super::cluster::Node,
     /// Why the rule file, and why a list, is not in force as it is on disk.
     pub file_failure: Option<String>,
     pub list_failure: Option<String>,
@@ -69,6 +70,7 @@ impl Engine {
             trial: None,
             book,
             store,
+            node: Default::default(),
             file_failure: None,
             list_failure: None,
             awaited_file: None,
@@ -198,6 +200,7 @@ impl Engine {
         snapshot.describe_rules(policy);
         snapshot.daemon = true;
         snapshot.held = self.filter.room(policy).map(|room| room.held());
+        snapshot.cluster = self.cluster_status();
         snapshot.rule_file = (self.origin == Origin::File).then(|| policy.file.path.clone());
         snapshot.trial_until = self.trial.as_ref().map(|trial| trial.until);
         snapshot.bans = self.book.count(Kind::Ban);

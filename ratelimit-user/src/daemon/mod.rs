@@ -4,6 +4,7 @@
 mod bans;
 mod breakers;
 mod changes;
+mod cluster;
 mod debts;
 mod engine;
 mod explain;
@@ -143,6 +144,7 @@ pub fn run(options: Options, on_start: impl FnOnce()) -> Result<()> {
     monitor::start(&daemon)?;
     on_start();
 
+    daemon.background("the cluster", cluster::run);
     daemon.background("watching files", watch::follow);
     daemon.background("watching interfaces", move |daemon| {
         loop {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use ratelimit_core::Word;
 use ratelimit_core::bucket::{Bucket, Clocks, Now, flag};
@@ -137,6 +138,31 @@ impl<'a> Table<'a> {
         {
             entry.word.swap_if(entry.seen, 0);
         }
+    }
+
+    /// The time on this limit's clock.
+    pub fn time(&self, clocks: Clocks) -> Duration {
+        Duration::from_nanos(match self.bucket.flags & flag::FINE_CLOCK {
+            0 => clocks.ticks * Clock::tick_nanos(),
+            _ => clocks.nanos,
+        })
+    }
+
+    /// Changes a key's debt to a token bucket, in seconds. What packets add meanwhile comes on top.
+    pub fn rewrite(&self, hash: u64, change: impl FnOnce(f64) -> f64) {
+        let ((first, seat), now) = (self.seat(hash), self.now);
+        let entry = (seat.find_or_free(&Native, |word| !self.is_live(word)))
+            .unwrap_or_else(|| seat.weakest(&Native, |word| self.bucket.rank(now, word, 0)));
+        let own = |word| if same_key(word, seat.tag) { word } else { 0 };
+        let (second, before) = (
+            self.region.meter.scale.second(),
+            self.debt(first, own(entry.seen)),
+        );
+        let after = (change(before as f64 / second) * second) as u64;
+        let _ = entry.word.fetch_update(Relaxed, Relaxed, |word| {
+            let debt = after + self.debt(first, own(word)).saturating_sub(before);
+            Some(now.owing(debt.min(self.bucket.most_owed) & TIME, seat.tag) | own(word) & MARK)
+        });
     }
 
     /// How many keys hold an entry. A table of more than `most_bytes` is estimated from its

@@ -115,7 +115,7 @@ pub fn run(host: &Namespace, line: &str) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-fn host() -> Result<Namespace> {
+pub(super) fn host() -> Result<Namespace> {
     let host = Namespace::new().context("cannot make a network namespace")?;
     // Addresses then work at once, and the link is quiet.
     host.enter(|| -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::{LimitStatus, RuleStatus, Snapshot};
+use super::{ClusterStatus, LimitStatus, RuleStatus, Snapshot};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -12,6 +12,9 @@ pub fn render(snapshot: &Snapshot) -> String {
     rules(&mut page, &snapshot.rules);
     state(&mut page, snapshot);
     protections(&mut page, snapshot);
+    if let Some(status) = &snapshot.cluster {
+        cluster(&mut page, status);
+    }
     page.text
 }
 
@@ -238,6 +241,55 @@ fn protections(page: &mut Page, snapshot: &Snapshot) {
         "rule_rollout_ratio",
         "The share of sources that a rule matches.",
         |rule| rule.protection.rollout,
+    );
+}
+
+fn cluster(page: &mut Page, status: &ClusterStatus) {
+    let mut single = |name, help, value: u64| {
+        page.family(name, help);
+        page.sample(&[], value);
+    };
+    let reporting = || status.nodes.iter().filter(|node| !node.silent);
+    let differing = reporting().filter(|node| node.differs()).count();
+    single(
+        "cluster_connected",
+        "1 while Redis answers.",
+        status.connected.into(),
+    );
+    single(
+        "cluster_nodes",
+        "Nodes that report, with this one.",
+        reporting().count() as u64,
+    );
+    single(
+        "cluster_differing_nodes",
+        "Nodes with other cluster limits than this one.",
+        differing as u64,
+    );
+    single(
+        "cluster_busy_keys",
+        "Keys whose use is exchanged.",
+        status.busy_keys,
+    );
+    single(
+        "cluster_unpublished_changes",
+        "Bans, allowances and removals that wait for Redis.",
+        status.unpublished,
+    );
+    single(
+        "cluster_outages_total",
+        "Times that Redis was lost.",
+        status.outages,
+    );
+    single(
+        "cluster_keys_left_out_total",
+        "Times that a busy key found no room.",
+        status.keys_left_out,
+    );
+    single(
+        "cluster_reports_missed_total",
+        "Reports beyond what a round reads.",
+        status.reports_missed,
     );
 }
 

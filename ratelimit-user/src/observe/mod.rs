@@ -6,6 +6,7 @@
 mod activity;
 mod alerts;
 pub mod capture;
+mod cluster;
 mod episodes;
 mod event;
 mod flood;
@@ -24,6 +25,7 @@ mod watched;
 
 pub use activity::{Activity, Dashboard, Pulse};
 pub use alerts::{AlertStatus, Notice};
+pub use cluster::{CUT_OFF, ClusterStatus};
 pub use event::{Event, EventKind};
 pub use flood::Flood;
 pub use heavy::{By, Heavy};

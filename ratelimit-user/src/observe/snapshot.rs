@@ -44,6 +44,7 @@ pub struct Snapshot {
     pub rates: Rates,
     pub flood: Option<Flood>,
     pub alerts: Vec<AlertStatus>,
+    pub cluster: Option<super::ClusterStatus>,
     pub webhook_failures: u64,
     /// The live page's address.
     pub page: Option<String>,

@@ -76,6 +76,9 @@ impl Display for Snapshot {
                 count(rule.untracked)
             )?;
         }
+        if let Some(cluster) = &self.cluster {
+            write!(f, "\n\n{cluster}")?;
+        }
         if let Some(flood) = &self.flood {
             write!(f, "\n\n{flood}")?;
         }

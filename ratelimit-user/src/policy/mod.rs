@@ -16,7 +16,7 @@ pub use lists::{ListFile, ListTable, Lists};
 pub use needs::{LimitId, Meter, Needs, Purpose};
 pub use plan::{Compiled, MOST_DIRECT_BYTES, Target};
 pub use rule::breaker_id;
-pub use scale::{Scale, Timebase};
+pub use scale::{CLUSTER_FLOAT, CLUSTER_OVERDRAFT, Scale, Timebase};
 
 use std::sync::Arc;
 

@@ -23,6 +23,11 @@ const JUMBO_FRAME: u64 = 9216;
 /// A fixed window may start up to a tick late if it is at least this many ticks long.
 const COARSE_WINDOW_TICKS: u64 = 100;
 
+/// A cluster limit's ceiling is this much of its rate higher, as the daemon keeps busy keys in debt.
+pub const CLUSTER_FLOAT: Duration = Duration::from_millis(200);
+/// How far beyond that ceiling the daemon may put a key.
+pub const CLUSTER_OVERDRAFT: Duration = Duration::from_secs(1);
+
 /// How a kernel's clocks run.
 #[derive(Clone, Copy, Debug)]
 pub struct Timebase {
@@ -54,6 +59,7 @@ pub struct Scale {
     window: u64,
     warm_up: u64,
     max_delay: u64,
+    overdraft: u64,
 }
 
 #[derive(Debug, PartialEq)]
@@ -76,6 +82,9 @@ impl Scale {
             nanos(&limit.warm_up),
             nanos(&limit.max_delay),
         );
+        if limit.cluster.is_some() {
+            return Self::for_cluster(rate, limit.burst.value);
+        }
         let mut scale = match limit.algorithm {
             // With warm-up, the burst says how early a packet may come, so one more fits.
             Algorithm::TokenBucket if warm_up > 0 => Self::token_bucket(
@@ -104,6 +113,24 @@ impl Scale {
         (scale.algorithm, scale.warm_up, scale.max_delay) =
             (limit.algorithm, warm_up as u64, max_delay as u64);
         Ok(scale)
+    }
+
+    /// A sliding window is a token bucket here too: the daemon keeps the cluster's window.
+    fn for_cluster(rate: Rate, burst: u64) -> Result<Self, OutOfRange> {
+        let mut scale = Self::token_bucket(rate, burst)?;
+        scale.ceiling += (CLUSTER_FLOAT.as_nanos() as u64 * scale.pace) & TIME;
+        scale.overdraft = CLUSTER_OVERDRAFT.as_nanos() as u64;
+        Ok(scale)
+    }
+
+    /// A token bucket's scaled time in a second.
+    pub fn second(&self) -> f64 {
+        self.pace as f64 * SECOND as f64
+    }
+
+    /// The packets or bytes that a token bucket gains in a second.
+    pub fn per_second(&self) -> f64 {
+        self.second() / self.step as f64
     }
 
     pub fn token_bucket(rate: Rate, burst: u64) -> Result<Self, OutOfRange> {
@@ -140,6 +167,7 @@ impl Scale {
             window: 0,
             warm_up: 0,
             max_delay: 0,
+            overdraft: 0,
         })
     }
 
@@ -168,6 +196,7 @@ impl Scale {
             window,
             warm_up: 0,
             max_delay: 0,
+            overdraft: 0,
         })
     }
 
@@ -220,8 +249,9 @@ impl Scale {
                 } else {
                     0
                 };
-                bucket.most_owed =
-                    self.ceiling.max(most_cost) + surcharge + self.max_delay * self.pace;
+                bucket.most_owed = self.ceiling.max(most_cost)
+                    + surcharge
+                    + (self.max_delay + self.overdraft) * self.pace;
                 bucket.doubt = bucket.most_owed;
                 self.pace * SECOND
             }

@@ -37,7 +37,7 @@ pub fn round(context: &Context, network: &Network, link: &Link) -> Result<Round>
         link.name
     );
     fs::write(RULE_FILE, rules)?;
-    let mut daemon = start_daemon(context, network, &["--config", RULE_FILE])?;
+    let mut daemon = start_daemon(context, &network.server, &["--config", RULE_FILE])?;
 
     let server = Server::start(&network.server, 0)?;
     let address = server.at(link.server(V4));

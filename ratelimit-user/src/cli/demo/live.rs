@@ -53,7 +53,7 @@ pub fn show(context: &Context, network: &Network, link: &Link) -> Result<()> {
         RULE_FILE,
         format!("interfaces = \"{interface}\"\nhttp.listen = \"{PAGE}\"\n{RULES}"),
     )?;
-    let mut daemon = start_daemon(context, network, &["--config", RULE_FILE])?;
+    let mut daemon = start_daemon(context, &network.server, &["--config", RULE_FILE])?;
     // Nobody reads its log, which must not fill the pipe.
     let mut log = daemon.stderr.take().expect("it is piped");
     thread::spawn(move || io::copy(&mut log, &mut io::sink()));

@@ -3,6 +3,7 @@
 //! Nothing needs cleaning up, so no signal is handled: the namespaces and mounts are anonymous,
 //! and the daemon ends with us.
 
+mod cluster;
 mod forged;
 mod live;
 
@@ -19,7 +20,7 @@ use serde::Serialize;
 
 use super::{Context, top};
 use crate::kernel::namespace::{end_with_parent, use_private_mounts};
-use crate::lab::{Family, Link, Network, Pace, Sender, Server};
+use crate::lab::{Family, Link, Namespace, Network, Pace, Sender, Server};
 use crate::observe::Snapshot;
 use crate::observe::text::{columns, count};
 
@@ -57,11 +58,14 @@ struct Delivery {
     received: u64,
 }
 
-pub fn demo(context: &Context) -> Result<()> {
+pub fn demo(context: &Context, as_cluster: bool) -> Result<()> {
     ensure!(
         geteuid().is_root(),
         "the demo makes network namespaces, which needs root: run it with sudo"
     );
+    if as_cluster {
+        return cluster::show(context);
+    }
     let network = Network::new()?;
     let link = network.connect(0)?;
     use_private_mounts().context("cannot give the demo mounts of its own")?;
@@ -82,7 +86,7 @@ pub fn demo(context: &Context) -> Result<()> {
 
     let mut daemon = start_daemon(
         context,
-        &network,
+        &network.server,
         &[&[link.name.as_str()][..], &LIMIT].concat(),
     )?;
     writeln!(
@@ -109,9 +113,9 @@ pub fn demo(context: &Context) -> Result<()> {
 }
 
 /// Returns once the daemon answers, and so filters.
-fn start_daemon(context: &Context, network: &Network, arguments: &[&str]) -> Result<Child> {
+fn start_daemon(context: &Context, host: &Namespace, arguments: &[&str]) -> Result<Child> {
     // This path works even if the binary is under /run, which is now covered.
-    let mut daemon = end_with_parent(&mut network.server.command("/proc/self/exe"))
+    let mut daemon = end_with_parent(&mut host.command("/proc/self/exe"))
         .args(["--instance", &context.instance.to_string(), "run"])
         .args(arguments)
         .env("STATE_DIRECTORY", "/run/state")

@@ -62,6 +62,7 @@ pub fn warnings(file: &RuleFile) -> Vec<String> {
         effect::check_rule(rule, &mut warn);
     }
     effect::check_overload(config, &mut warn);
+    super::cluster::lint(config, &mut warn);
     warnings
 }
 

@@ -1,3 +1,4 @@
+mod cluster;
 mod edit;
 mod lint;
 mod list;

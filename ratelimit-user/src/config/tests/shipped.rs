@@ -49,6 +49,7 @@ fn the_manual_has_every_key_and_valid_samples() {
         keys::<HttpTable>(),
         keys::<AlertTable>(),
         keys::<BanTable>(),
+        keys::<crate::config::cluster::ClusterTable>(),
         keys::<YieldTable>(),
         keys::<OverloadTable>(),
     ]

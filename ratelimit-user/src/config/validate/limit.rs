@@ -6,7 +6,7 @@ use super::one;
 use crate::config::field::One;
 use crate::config::syntax::{LimitTable, Mistake};
 use crate::config::{Algorithm, DEFAULT_TRACK, Key, Limit, Located, Per, Rate, Unit};
-use crate::config::{format_duration, parse_burst};
+use crate::config::{cluster, format_duration, parse_burst};
 
 pub const MAX_DELAY: Duration = Duration::from_secs(10);
 
@@ -26,8 +26,10 @@ fn limit(table: LimitTable) -> Result<Limit, Mistake> {
     let algorithm = table.algorithm.as_ref().map(|One(it)| it.value);
     let algorithm = algorithm.unwrap_or_default();
     check_keys_of(algorithm, &table)?;
+    let mut burst = burst(algorithm, &table)?;
     Ok(Limit {
-        burst: burst(algorithm, &table)?,
+        cluster: cluster::scope(&table, algorithm, &mut burst.value)?,
+        burst,
         key: key(&table)?,
         rate: table.rate.0,
         track: one(table.track).map_or(DEFAULT_TRACK, |keys| keys.0),

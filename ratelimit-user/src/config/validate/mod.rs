@@ -60,6 +60,7 @@ pub fn config(table: FileTable, folder: &Path) -> Result<Config, Mistake> {
         on_exit: one(table.on_exit).unwrap_or_default(),
         mode: one(table.mode).unwrap_or_default(),
         overload: table.overload.map(|it| it.map(protection::overload)),
+        cluster: super::cluster::cluster(table.cluster, &rules, folder)?,
         allow: many(table.allow),
         deny: many(table.deny),
         allow_files: joined(many(table.allow_files), folder),

@@ -67,6 +67,7 @@ impl Events {
             Change::Remove {
                 kind: Kind::Allow, ..
             } => EventKind::Unallow,
+            Change::Shared(_) => return,
         };
         let source = match change.prefixes() {
             [only] => Some(format_prefix(only)),

@@ -1,0 +1,4 @@
+mod bans;
+mod exchange;
+mod fleet;
+mod wire;

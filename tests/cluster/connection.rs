@@ -1,0 +1,134 @@
+//! How nodes reach Redis, and what they say about it.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use ratelimit::lab::Family::V4;
+
+use crate::support::cluster::{Cluster, Trace, rule};
+use crate::support::{assert_contains, run, wait_until};
+
+const PASSWORD: &str = "tr0ub4dor";
+
+fn metrics(cluster: &Cluster, node: usize) -> String {
+    let host = &cluster.fleet.nodes[node].host;
+    let (mut stream, mut page) = (
+        host.enter(|| TcpStream::connect("127.0.0.1:9480")).unwrap(),
+        String::new(),
+    );
+    stream
+        .write_all(b"GET /metrics HTTP/1.0\r\nHost: 127.0.0.1:9480\r\n\r\n")
+        .unwrap();
+    stream.read_to_string(&mut page).unwrap();
+    page
+}
+
+#[track_caller]
+fn wait_for_problem(cluster: &Cluster, node: usize, words: &str) {
+    wait_until(words, || {
+        cluster.status(node)["problem"]
+            .as_str()
+            .is_some_and(|it| it.contains(words))
+    });
+}
+
+#[test]
+fn over_tcp_tls_and_a_unix_socket_with_a_password_that_never_shows() {
+    let mut cluster = Cluster::idle();
+    let folder = cluster.nodes[0].directory().display().to_string();
+    let address = |node: usize| cluster.fleet.nodes[node].redis_address().ip();
+    let (plain, secure) = (address(0), address(1));
+    let certificate = format!(
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=redis \
+         -addext subjectAltName=IP:{secure} -addext basicConstraints=CA:false -keyout {folder}/key -out {folder}/cert"
+    );
+    run(&cluster.fleet.redis, &certificate);
+    cluster.start_redis(&format!(
+        "--requirepass {PASSWORD} --unixsocket {folder}/socket \
+         --tls-port 6380 --tls-cert-file cert --tls-key-file key --tls-auth-clients no"
+    ));
+    let keys = [
+        format!("redis = 'redis://:{PASSWORD}@{plain}'"),
+        format!("redis = 'rediss://{secure}:6380'\npassword_file = 'password'"),
+        format!("redis = 'unix://{folder}/socket'\npassword_file = 'password'"),
+    ];
+    cluster.nodes[1].write("password", &format!("\u{feff}{PASSWORD}\r\n"));
+    for (node, keys) in keys.iter().enumerate() {
+        cluster.daemons[node] =
+            Some(cluster.nodes[node].start_with_rules(&cluster.file(node, keys, "")));
+    }
+
+    wait_for_problem(&cluster, 1, "certificate");
+    let trusting = format!("{}\nca_file = '{folder}/cert'", keys[1]);
+    cluster.nodes[1].write("ratelimit.toml", &cluster.file(1, &trusting, ""));
+    cluster.nodes[1].run("reload").success();
+    wait_for_problem(&cluster, 2, "cannot read the `password_file`");
+    cluster.nodes[2].write("password", &format!("{PASSWORD}x"));
+    wait_for_problem(&cluster, 2, "WRONGPASS");
+    cluster.nodes[2].write("password", PASSWORD);
+    cluster.wait_until_whole();
+    cluster.nodes[1].run("ban 192.0.2.1").success();
+    cluster.wait_for_bans(&["192.0.2.1"]);
+
+    for (number, node) in cluster.nodes.iter().enumerate() {
+        let views = [
+            "status",
+            "status --json",
+            "check ratelimit.toml",
+            "check ratelimit.toml --json",
+        ];
+        for shown in views
+            .map(|view| node.run(view).success())
+            .into_iter()
+            .chain([cluster.log(number)])
+        {
+            assert!(
+                shown.contains("edge") && !shown.contains(PASSWORD),
+                "{shown}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_node_enforces_without_redis_joins_later_and_names_those_that_differ() {
+    let mut cluster = Cluster::idle();
+    let rules = rule(1, "rate = '5/h'") + "[http]\nlisten = '127.0.0.1:9480'";
+    cluster.start_node(0, &rules);
+    let stream = cluster.fleet.stream(V4, 0, 1).unwrap();
+    assert_eq!(Trace::record(&stream, 50, 1, |_, _| 0).received, 5);
+    wait_for_problem(&cluster, 0, "refused");
+    assert_contains(&metrics(&cluster, 0), "ratelimit_cluster_connected 0\n");
+
+    cluster.start_redis("");
+    cluster.start_node(1, &rules);
+    cluster.start_node(2, &rule(1, "rate = '6/h'"));
+    cluster.wait_until_whole();
+    let others = "n0 (this node)\n  n1\n  n2 has OTHER LIMITS\n    has p1: 6/h per source across the cluster";
+    assert_contains(&cluster.nodes[0].run("status").success(), others);
+    assert_contains(&cluster.log(0), "joined cluster edge");
+    for metric in [
+        "connected 1",
+        "nodes 3",
+        "differing_nodes 1",
+        "outages_total 1",
+    ] {
+        assert_contains(
+            &metrics(&cluster, 0),
+            &format!("ratelimit_cluster_{metric}\n"),
+        );
+    }
+
+    // It answers, but takes no writes.
+    cluster.redis_cli("config set maxmemory 1");
+    wait_for_problem(&cluster, 0, "maxmemory");
+    cluster.redis_cli("config set maxmemory 0");
+    cluster.wait_until_whole();
+
+    cluster.nodes[2].write("ratelimit.toml", "interfaces = 'eth2'");
+    cluster.nodes[2].run("reload").success();
+    assert!(cluster.status(2).is_null());
+    wait_until("it has left", || {
+        cluster.status(0)["nodes"][2]["silent"] == true
+    });
+}
