@@ -1,6 +1,7 @@
 //! `cargo xtask bench [SECTION...]`: what ratelimit costs, beside the usual ways to do its job.
 
 mod cluster;
+mod commands;
 mod daemon;
 mod examples;
 mod features;
@@ -29,6 +30,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("daemon", daemon::cost_of_watching),
     ("cluster", cluster::everything),
     ("replay", replay::cached_files),
+    ("commands", commands::through_the_cli),
 ];
 
 fn main() {

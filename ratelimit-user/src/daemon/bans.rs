@@ -206,12 +206,13 @@ impl Engine {
     }
 }
 
+/// In order, which also keeps a long request's walk through the book in the CPU's cache.
 fn targets(request: &api::Sentence, kind: Kind) -> Result<Vec<IpNet>, Invalid> {
-    let mut seen = HashSet::new();
     let prefixes = request.prefixes.iter().map(|text| target(text, kind));
-    prefixes
-        .filter(|prefix| prefix.as_ref().map_or(true, |prefix| seen.insert(*prefix)))
-        .collect()
+    let mut prefixes = prefixes.collect::<Result<Vec<_>, _>>()?;
+    prefixes.sort_unstable();
+    prefixes.dedup();
+    Ok(prefixes)
 }
 
 fn duration(request: &api::Sentence) -> Result<Option<Duration>, Invalid> {

@@ -35,7 +35,7 @@ use crate::api::Caller;
 use crate::config::{OnExit, RuleFile};
 use crate::instance::Instance;
 use crate::kernel::interface::Changes;
-use crate::kernel::{Tracer, detach_all, support};
+use crate::kernel::{Tracer, detach_all, return_large_blocks, support};
 use crate::observe::trace;
 use engine::Engine;
 use signals::{Signal, Signals};
@@ -117,6 +117,7 @@ impl Daemon {
 pub fn run(options: Options, on_start: impl FnOnce()) -> Result<()> {
     support::check_kernel()?;
     support::check_privileges()?;
+    return_large_blocks();
     let (instance, debug, starter) = (options.instance.clone(), options.debug, options.caller);
     let _lock = instance.lock()?.with_context(|| {
         format!("instance {instance} is already running; change it with `ratelimit reload` or `ratelimit rule`, or pick another `--instance`")

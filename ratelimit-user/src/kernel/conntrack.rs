@@ -1,11 +1,13 @@
 //! Finds the kernel functions through which XDP can ask conntrack.
 
-use std::fs;
-use std::os::fd::OwnedFd;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use btf_rs::{Btf, Type};
+use btf_rs::{Backend, Btf, Type};
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::sys;
 
@@ -30,7 +32,7 @@ impl Conntrack {
 
     /// The error says why XDP cannot ask.
     pub fn find() -> Result<Self> {
-        let mut btf = Btf::from_bytes(&fs::read(KERNEL_BTF).context("this kernel has no BTF")?)?;
+        let mut btf = kernel_btf()?;
         let mut module = None;
         if Path::new(MODULE_BTF).exists() {
             btf = Btf::from_split_file(MODULE_BTF, &btf)?;
@@ -47,6 +49,16 @@ impl Conntrack {
             module,
         })
     }
+}
+
+/// Searching the types in place is many times quicker than indexing them all. The parser does that
+/// only in a file that it can map, and most kernels do not let theirs be mapped.
+fn kernel_btf() -> Result<Btf> {
+    let mut original = File::open(KERNEL_BTF).context("this kernel has no BTF")?;
+    let mut copy = File::from(memfd_create("btf", MemfdFlags::CLOEXEC)?);
+    io::copy(&mut original, &mut copy)?;
+    let path = format!("/proc/self/fd/{}", copy.as_raw_fd());
+    Ok(Btf::from_file_with_backend(path, Backend::Mmap)?)
 }
 
 fn function(btf: &Btf, name: &str) -> Result<i32> {

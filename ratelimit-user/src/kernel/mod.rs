@@ -50,4 +50,5 @@ pub use pins::Pins;
 pub use program::{Program, Surroundings};
 pub use samples::SampleRing;
 pub use state::{RuleSlot, State};
+pub use sys::return_large_blocks;
 pub use tracer::Tracer;

@@ -254,3 +254,13 @@ pub fn module_btf(module: &str) -> io::Result<OwnedFd> {
         }
     }
 }
+
+/// Has large blocks go back to the kernel when they are freed. By default glibc learns to keep
+/// them, in each thread, and the daemon would grow with each reload of a long list.
+pub fn return_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: this only sets a number. The value is the default, and setting it ends the learning.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+    }
+}

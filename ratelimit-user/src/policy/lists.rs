@@ -62,7 +62,7 @@ impl Lists {
             lists.push(list);
         }
         let mut table = Image::default();
-        let (roots, classes) = ranges::build(&mut table, &lists, MAX_CLASSES).ok_or_else(|| {
+        let (roots, classes) = ranges::build(&mut table, lists, MAX_CLASSES).ok_or_else(|| {
             Invalid::new(format!(
                 "the list files overlap in more than {MAX_CLASSES} ways; merge some of them"
             ))

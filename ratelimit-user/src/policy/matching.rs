@@ -252,7 +252,7 @@ fn addresses(policy: &Policy, plan: &mut Plan, image: &mut Image) {
 /// Each list gives its class to the addresses in it, and every address has `always`.
 fn address_table(lists: Vec<(List, Class)>, always: Class, image: &mut Image) -> AddressTable {
     let (lists, of_list): (Vec<_>, Vec<_>) = lists.into_iter().unzip();
-    let (roots, classes) = ranges::build(image, &lists, usize::MAX).expect("there is no limit");
+    let (roots, classes) = ranges::build(image, lists, usize::MAX).expect("there is no limit");
     AddressTable {
         roots,
         classes: push_classes(&classes, &of_list, always, image),

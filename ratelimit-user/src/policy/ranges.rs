@@ -55,35 +55,25 @@ pub type Members = Vec<BTreeSet<usize>>;
 /// class in an array of [`Class`]. `None` if the lists make more than `most_classes`.
 pub fn build(
     image: &mut Image,
-    lists: &[List],
+    lists: Vec<List>,
     most_classes: usize,
 ) -> Option<([Node; 2], Members)> {
     let mut classes = Classes::new();
-    let v4 = lists.iter().map(|list| {
-        edges(
-            list.v4
-                .iter()
-                .map(|&(first, last)| (first, last.checked_add(1))),
-        )
-        .map(Address::v4)
-    });
+    let (v4, v6): (Vec<_>, Vec<_>) = lists.into_iter().map(|list| (list.v4, list.v6)).unzip();
+    let v4 = (v4.into_iter()).map(|ranges| edges(ranges, u32::checked_add).map(Address::v4));
     let root4 = table::<Range4>(image, v4.collect(), &mut classes, most_classes, 32)?;
-    let v6 = lists.iter().map(|list| {
-        edges(
-            list.v6
-                .iter()
-                .map(|&(first, last)| (first, last.checked_add(1))),
-        )
-        .map(Address::v6)
-    });
+    let v6 = (v6.into_iter()).map(|ranges| edges(ranges, u128::checked_add).map(Address::v6));
     let root6 = table::<Range6>(image, v6.collect(), &mut classes, most_classes, 0)?;
     Some(([root4, root6], classes.members))
 }
 
 /// The addresses at which a list begins and ends to hold, in order.
-fn edges<T>(ranges: impl Iterator<Item = (T, Option<T>)>) -> impl Iterator<Item = T> {
-    ranges
-        .flat_map(|(first, after)| [Some(first), after])
+fn edges<T: From<u8>>(
+    ranges: Vec<(T, T)>,
+    checked_add: impl Fn(T, T) -> Option<T>,
+) -> impl Iterator<Item = T> {
+    (ranges.into_iter())
+        .flat_map(move |(first, last)| [Some(first), checked_add(last, 1.into())])
         .flatten()
 }
 
@@ -116,6 +106,8 @@ fn table<R: Range>(
         }
     }
     image.extend(&[R::new(start, class * stride)]);
+    // The index can have their memory.
+    drop(lists);
 
     let nodes_at = image.align();
     let mut index = Index {
