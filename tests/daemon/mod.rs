@@ -1,5 +1,6 @@
 //! The running daemon, as an operator uses it.
 
+mod api;
 mod bans;
 mod connections;
 mod edits;

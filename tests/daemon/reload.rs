@@ -80,7 +80,7 @@ fn a_changed_byte_rate_keeps_debts_in_bytes() {
 }
 
 #[test]
-fn a_change_of_key_unit_or_track_starts_afresh_and_says_so() {
+fn a_change_of_key_unit_algorithm_or_track_starts_afresh_and_says_so() {
     let site = Site::new();
     let _daemon = site.serve(&limit("game", FIVE));
     assert_eq!(site.passed(ONE, 9), 5);
@@ -88,12 +88,13 @@ fn a_change_of_key_unit_or_track_starts_afresh_and_says_so() {
         "rate = '1/h', burst = 5, per = 'subnet'",
         "rate = '1/h', burst = 5, per = 'subnet', track = 1000",
         "rate = '150B/h', per = 'subnet', track = 1000",
+        "rate = '150B/h', per = 'subnet', track = 1000, algorithm = 'sliding-window'",
     ] {
         let report = site.reload(&limit("game", keys));
         assert_contains(&report, "rule game: limit 1 starts afresh");
         assert_eq!(site.passed(ONE, 9), 5, "{keys}");
     }
-    assert_eq!(counts(&site, "game"), [20, 16]);
+    assert_eq!(counts(&site, "game"), [25, 20]);
 }
 
 #[test]
@@ -168,6 +169,32 @@ fn if_one_interface_refuses_then_none_changes() {
     let report = site.run("reload").success();
     assert_contains(&report, "interface new added\ninterface old removed");
     assert_eq!(programs().map(|it| it.is_some()), [true, false, true]);
+}
+
+#[test]
+fn if_the_second_swap_fails_then_the_first_is_undone() {
+    let site = Site::new();
+    let host = &site.host;
+    run(host, "ip link add taken type veth");
+    // `max_delay` needs this filter's place.
+    run(host, "tc qdisc add dev taken clsact");
+    run(
+        host,
+        "tc filter add dev taken ingress prio 1 protocol ip u32 match u32 0 0",
+    );
+    let rules = |keys| format!("interfaces = ['tun0', 'taken']\n{}", limit("game", keys));
+    let _daemon = site.start_with_rules(&rules(FIVE));
+    let programs = || ["tun0", "taken"].map(|name| xdp_on(host, name));
+    let before = programs();
+    assert_eq!(site.passed(ONE, 2), 2);
+
+    site.write(
+        "ratelimit.toml",
+        &rules("rate = '9/s', max_delay = '500ms'"),
+    );
+    site.run("reload").failure(1, &["taken refused"]);
+    assert_eq!(programs(), before);
+    assert_eq!(site.passed(ONE, 9), 3);
 }
 
 #[test]

@@ -121,8 +121,10 @@ fn a_swapped_symlink_is_followed_anywhere_on_the_way() {
 fn half_a_file_is_never_applied() {
     let site = Site::new();
     site.write("drop.txt", &format!("{ONE}\n{TWO}\n"));
-    site.write("other.txt", "203.0.113.1");
+    site.write("other.txt", "");
     let _daemon = site.serve("deny_files = ['drop.txt', 'other.txt']");
+    site.write("other.txt", "203.0.113.1");
+    wait_for_drop(&site, "203.0.113.1");
     throughout(
         || site.assert_split(&[], &[ONE, TWO]),
         || {

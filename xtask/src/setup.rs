@@ -26,6 +26,7 @@ pub fn lab() -> Result<()> {
 pub fn vm() -> Result<()> {
     lab()?;
     apt(&[
+        "curl",
         "ethtool",
         "nftables",
         "busybox-static",

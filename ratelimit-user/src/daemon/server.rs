@@ -84,6 +84,12 @@ pub async fn serve(listener: UnixListener, daemon: Daemon) -> Result<()> {
         .route("/v1/detach", post(detach))
         .merge(super::monitor::routes())
         .fallback(async || failure(StatusCode::NOT_FOUND, "error: there is no such path"))
+        .method_not_allowed_fallback(async || {
+            failure(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "error: this path takes another method",
+            )
+        })
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(daemon.clone());
     let (stop, stopping) = tokio::sync::oneshot::channel();

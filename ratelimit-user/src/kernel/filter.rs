@@ -9,10 +9,11 @@ use tracing::error;
 
 use super::conntrack::Conntrack;
 use super::hold::{Holder, Room};
-use super::interface::{self, Interface};
+use super::interface::{self, Interface, Mode};
 use super::link::Link;
 use super::links::{Assignment, Attachment, Links};
 use super::{BanMaps, Loaded, Pins, Program, SampleRing, State, Surroundings, Tracer, fitness};
+use crate::config::Attach;
 use crate::policy::{Compiled, Policy, Target};
 
 pub struct Filter {
@@ -225,8 +226,12 @@ impl Filter {
         let attachment = |name: &str| {
             let interface = interface::find(name).ok().flatten();
             let link = interface.as_ref().and_then(|found| self.links.on(found));
+            let mode = interface.as_ref().and_then(|it| self.links.mode_on(it));
+            let is_second_best =
+                mode == Some(Mode::Generic) && policy.file.config.attach == Attach::Auto;
             let note = match (link, self.failures.get(name), &interface) {
-                (Some(link), ..) => link.fallback.clone(),
+                (Some(link), ..) => (link.fallback.clone())
+                    .or_else(|| is_second_best.then(|| "it was attached so earlier".into())),
                 (None, Some(failure), _) => Some(failure.clone()),
                 (None, None, Some(_)) => Some("it is about to be attached".into()),
                 (None, None, None) => {
@@ -235,7 +240,7 @@ impl Filter {
             };
             Attachment {
                 name: name.into(),
-                mode: interface.and_then(|found| self.links.mode_on(&found)),
+                mode,
                 note,
             }
         };

@@ -17,7 +17,12 @@ use kernel::Kernel;
 /// The oldest supported kernel, whose verifier is the hardest to please.
 pub const OLDEST_KERNEL: &str = "6.1";
 /// The test modules whose results depend most on the kernel.
-pub const KERNEL_TESTS: [&str; 3] = ["bytecode::", "delay::paths::the_second_stage", "traffic::"];
+pub const KERNEL_TESTS: [&str; 4] = [
+    "bytecode::",
+    "daemon::connections::",
+    "delay::paths::the_second_stage",
+    "traffic::",
+];
 
 pub fn test(series: &str, filters: &[String]) -> Result<()> {
     setup::vm()?;
