@@ -4,6 +4,7 @@
 mod algorithms;
 mod bans;
 mod bucket;
+mod chart;
 mod keys;
 mod model;
 pub mod object;
