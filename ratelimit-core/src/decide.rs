@@ -60,7 +60,7 @@ pub fn filter<M: Machine, F: Frame + ?Sized>(
 }
 
 #[inline(always)]
-fn judge<M: Machine>(
+pub fn judge<M: Machine>(
     machine: &M,
     packet: &Packet,
     trace: impl FnOnce(Option<&Packet>, Decision),

@@ -16,6 +16,9 @@ use ratelimit_core::{Frame, Machine, Word};
 
 use crate::policy::{Compiled, Layout, Policy, Target, Timebase};
 
+/// A second, in a [`Sandbox`].
+const SWEEP_TICKS: u64 = 1000;
+
 /// The start of a frame, as a capture or a sample keeps it. It is judged by its real length.
 pub struct Snapped<'a> {
     pub bytes: &'a [u8],
@@ -57,6 +60,8 @@ pub struct Host<'a, W> {
     pub dockets: RefCell<[HashMap<Offender, Record>; 2]>,
     /// The nanoseconds that `max_delay` last asked a packet to wait.
     pub held: Cell<u64>,
+    /// The tick at which a full docket of bans is next searched for lapsed ones.
+    next_sweep: Cell<u64>,
 }
 
 impl<'a, W> Host<'a, W> {
@@ -68,6 +73,7 @@ impl<'a, W> Host<'a, W> {
             connection: Cell::default(),
             dockets: RefCell::default(),
             held: Cell::default(),
+            next_sweep: Cell::default(),
             counters: vec![Counters::default(); slot::COUNT as usize].into(),
         }
     }
@@ -136,8 +142,15 @@ impl<W: Word> Machine for Host<'_, W> {
 
     fn set_record(&self, docket: Docket, offender: &Offender, record: &Record) -> bool {
         let records = &mut self.dockets.borrow_mut()[docket as usize];
-        if docket == Docket::Strikes && records.len() == CAPACITY as usize {
-            records.clear();
+        // These stand in for the kernel's eviction of strikes, and for the daemon's sweep of bans.
+        match docket {
+            _ if records.len() < CAPACITY as usize => {}
+            Docket::Strikes => records.clear(),
+            Docket::Bans if self.ticks() >= self.next_sweep.get() => {
+                records.retain(|_, ban| self.ticks() < ban.probation_until());
+                self.next_sweep.set(self.ticks() + SWEEP_TICKS);
+            }
+            Docket::Bans => {}
         }
         let has_room = records.len() < CAPACITY as usize || records.contains_key(offender);
         records.extend(has_room.then_some((*offender, *record)));
@@ -156,7 +169,8 @@ impl<W: Word> Machine for Host<'_, W> {
 /// A policy on empty state of its own, with no bans and no kernel.
 pub struct Sandbox {
     pub compiled: Compiled,
-    buckets: Vec<Set<Cell<u64>>>,
+    /// The buckets, and room to align them so that each set is one cache line.
+    words: Vec<Cell<u64>>,
     ban_filter: Box<BanFilter<Cell<u64>>>,
 }
 
@@ -168,7 +182,7 @@ impl Sandbox {
     pub fn new(policy: &Policy, interface: &str, has_link_header: bool) -> Self {
         let compiled = Self::compile(policy, interface, has_link_header);
         Self {
-            buckets: bytemuck::zeroed_vec((compiled.plan().bucket_bytes / SET_BYTES) as usize),
+            words: bytemuck::zeroed_vec(((compiled.plan().bucket_bytes + SET_BYTES) / 8) as usize),
             compiled,
             ban_filter: bytemuck::zeroed_box(),
         }
@@ -193,10 +207,11 @@ impl Sandbox {
 
     /// `lists` is the policy's list table. The clocks start at zero.
     pub fn host<'a>(&'a self, lists: &'a [u8]) -> Host<'a, Cell<u64>> {
+        let aligned = self.words.as_ptr().align_offset(SET_BYTES as usize);
         let memory = Memory {
             compiled: &self.compiled,
             lists,
-            buckets: &self.buckets,
+            buckets: self.words[aligned..].as_chunks().0,
             ban_filter: &self.ban_filter,
             sentences: &|_| None,
         };

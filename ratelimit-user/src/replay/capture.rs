@@ -15,6 +15,7 @@ use crate::host::Snapped;
 
 /// Twice the largest packet that Linux builds.
 const PCAP_BUFFER_BYTES: usize = 1 << 20;
+const READ_BYTES: u64 = 1 << 17;
 const MAX_INTERFACES: usize = 4096;
 
 pub struct Record<'a> {
@@ -41,7 +42,7 @@ pub enum Fault {
 type Stream<'a> = Box<dyn Read + 'a>;
 
 pub fn read(input: impl Read, visit: impl FnMut(Record)) -> Result<(), Fault> {
-    let (mut magic, mut stream) = peek(Box::new(input))?;
+    let (mut magic, mut stream) = peek(Box::new(ShortReads(input)))?;
     if magic.starts_with(&[0x1f, 0x8b]) {
         (magic, stream) = peek(Box::new(MultiGzDecoder::new(stream)))?;
     }
@@ -49,6 +50,15 @@ pub fn read(input: impl Read, visit: impl FnMut(Record)) -> Result<(), Fault> {
         [0x0a, 0x0d, 0x0d, 0x0a] => read_pcapng(stream, visit),
         [0xa1, 0xb2, _, _] | [_, _, 0xb2, 0xa1] => read_pcap(stream, visit),
         _ => Err(Fault::NotACapture),
+    }
+}
+
+/// The readers would fill their whole buffer at once, and so push the buckets out of the cache.
+struct ShortReads<R>(R);
+
+impl<R: Read> Read for ShortReads<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.by_ref().take(READ_BYTES).read(buffer)
     }
 }
 

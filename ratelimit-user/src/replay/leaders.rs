@@ -8,7 +8,8 @@ use ratelimit_core::key::mix;
 
 use super::sources::Source;
 
-const SETS: usize = 4096;
+/// Few enough to stay in the processor's cache.
+const SETS: usize = 1024;
 const WAYS: usize = 8;
 
 /// What a look-up scans: one cache line.
@@ -20,10 +21,16 @@ struct Set {
     counts: [u32; WAYS],
 }
 
+#[derive(Clone, Default)]
+pub struct Entry<T> {
+    pub source: Source,
+    pub value: T,
+}
+
 pub struct Leaders<T> {
     sets: Vec<Set>,
-    entries: Vec<(Source, T)>,
-    /// How often a source found its set full.
+    entries: Vec<[Entry<T>; WAYS]>,
+    /// How often a source found no room.
     misses: u64,
 }
 
@@ -31,7 +38,7 @@ impl<T: Clone + Default> Leaders<T> {
     pub fn new() -> Self {
         Self {
             sets: vec![Set::default(); SETS],
-            entries: vec![Default::default(); SETS * WAYS],
+            entries: vec![Default::default(); SETS],
             misses: 0,
         }
     }
@@ -39,35 +46,31 @@ impl<T: Clone + Default> Leaders<T> {
     /// Counts one appearance of `source`, and lends out its value if it has an entry.
     #[inline]
     pub fn see(&mut self, source: Source) -> Option<&mut T> {
-        let hash = source.hash();
-        let (index, tag) = ((hash >> 48) as usize % SETS, (hash >> 16) as u32);
-        let set = &mut self.sets[index];
-        let entries = &mut self.entries[index * WAYS..][..WAYS];
-
-        // With no early exit this compiles to a few vector instructions.
-        let tagged = (0..WAYS).fold(0u32, |ways, way| {
-            ways | u32::from(set.tags[way] == tag) << way
-        });
-        let mut way = tagged.trailing_zeros() as usize;
-        if way >= WAYS || entries[way].0 != source {
+        let (index, tag) = place(source);
+        let (set, entries) = (&mut self.sets[index], &mut self.entries[index]);
+        let mut way = first_equal(&set.tags, tag);
+        if way == WAYS {
             let lowest = set.counts.into_iter().fold(u32::MAX, u32::min);
-            if lowest > 0 {
-                self.misses += 1;
-                let draw = mix(self.misses) >> 32;
-                if draw * (u64::from(lowest) + 1) > u32::MAX.into() {
-                    return None;
-                }
+            self.misses += u64::from(lowest > 0);
+            let draw = mix(self.misses) >> 32;
+            if draw * (u64::from(lowest) + 1) > u32::MAX.into() {
+                return None;
             }
-            // Two sources with one tag share an entry by turns, and never each other's value.
-            if way >= WAYS {
-                way = set.counts.iter().position(|&count| count == lowest)?;
-            } else if set.counts[way] > 0 {
-                self.misses += 1;
-            }
-            (set.tags[way], entries[way]) = (tag, (source, T::default()));
+            way = first_equal(&set.counts, lowest);
+            (set.tags[way], entries[way]) = (
+                tag,
+                Entry {
+                    source,
+                    value: T::default(),
+                },
+            );
+        } else if entries[way].source != source {
+            // Another source has the same tag.
+            self.misses += 1;
+            return None;
         }
         set.counts[way] = set.counts[way].saturating_add(1);
-        Some(&mut entries[way].1)
+        Some(&mut entries[way].value)
     }
 
     /// Whether every source has had an entry from its first appearance.
@@ -76,12 +79,28 @@ impl<T: Clone + Default> Leaders<T> {
     }
 
     /// The `most` entries of highest `rank`, highest first.
-    pub fn top<R: Ord>(&self, most: usize, rank: impl Fn(&T) -> R) -> Vec<&(Source, T)> {
+    pub fn top<R: Ord>(&self, most: usize, rank: impl Fn(&T) -> R) -> Vec<&Entry<T>> {
         let counts = self.sets.iter().flat_map(|set| set.counts);
-        let used = self.entries.iter().zip(counts).filter(|it| it.1 > 0);
-        let mut top: Vec<_> = used.map(|it| it.0).collect();
-        top.sort_unstable_by(|a, b| rank(&b.1).cmp(&rank(&a.1)).then(a.0.cmp(&b.0)));
+        let entries = self.entries.iter().flatten().zip(counts);
+        let mut top = Vec::from_iter(entries.filter(|it| it.1 > 0).map(|it| it.0));
+        top.sort_by_cached_key(|entry| (std::cmp::Reverse(rank(&entry.value)), entry.source));
         top.truncate(most);
         top
     }
+}
+
+/// The source's set, and its tag there. A free entry has the tag 0, which no source gets.
+#[inline]
+fn place(source: Source) -> (usize, u32) {
+    let hash = source.hash();
+    ((hash >> 48) as usize % SETS, (hash >> 16) as u32 | 1)
+}
+
+/// The first way that holds `wanted`, or [`WAYS`]. It has no branch to mispredict.
+#[inline]
+fn first_equal(values: &[u32; WAYS], wanted: u32) -> usize {
+    let ways = (0..WAYS).fold(1 << WAYS, |ways, way| {
+        ways | u32::from(values[way] == wanted) << way
+    });
+    ways.trailing_zeros() as usize
 }

@@ -2,10 +2,12 @@
 
 mod capture;
 mod clock;
+mod judge;
 mod leaders;
 mod link;
 mod notes;
 mod player;
+mod ranker;
 mod report;
 mod sources;
 
@@ -20,8 +22,10 @@ use crate::config::{Invalid, Mode};
 use crate::host::Sandbox;
 use crate::policy::Policy;
 use capture::Fault;
+use judge::Judge;
 use link::Link;
 use player::Player;
+use ranker::Ranker;
 pub use report::Report;
 
 /// What a capture cannot tell, and what to report.
@@ -85,12 +89,9 @@ pub fn replay(
         .iter()
         .map(|&name| (name, Sandbox::compile(policy, name, true)));
     let plans = Vec::from_iter(plans);
-    let mut player = Player::new(
-        sandbox.host(lists),
-        &plans,
-        options,
-        focus(policy, options)?,
-    );
+    let focus = focus(policy, options)?;
+    let judge = Judge::new(sandbox.host(lists), Ranker::start(options.top), focus);
+    let mut player = Player::new(judge, &plans, options);
 
     let fault = capture::read(input, |record| player.play(record)).err();
     let read = player.seen.records;
@@ -106,7 +107,7 @@ pub fn replay(
         )),
         (Some(Fault::Unusable(problem)), _) => invalid(&problem),
         (_, Some(link)) if player.seen.unreadable == read => invalid(&Link::refusal(link)),
-        (fault, _) => Ok(Report::new(policy, options, &player, fault.is_none())),
+        (fault, _) => Ok(Report::new(policy, options, player, fault.is_none())),
     }
 }
 

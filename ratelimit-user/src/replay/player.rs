@@ -1,6 +1,4 @@
-//! Hands each captured packet to the core, as the kernel would have.
-
-use std::cell::Cell;
+//! Makes of each captured frame the packet that the kernel would have seen.
 
 use ratelimit_core::filter;
 use ratelimit_core::packet::Packet;
@@ -9,9 +7,9 @@ use ratelimit_core::parse::{Unjudged, parse};
 use super::Options;
 use super::capture::Record;
 use super::clock::Clock;
+use super::judge::{Arrival, Judge};
 use super::link::Link;
-use super::sources::Sources;
-use crate::host::{Host, Sandbox, Snapped};
+use crate::host::Snapped;
 use crate::policy::Compiled;
 
 /// Enough to complete the link, IP and transport headers of any usual packet.
@@ -32,33 +30,24 @@ pub struct Seen {
 }
 
 pub struct Player<'a> {
-    pub host: Host<'a, Cell<u64>>,
+    pub judge: Judge<'a>,
     pub clock: Clock,
-    pub sources: Sources,
     pub seen: Seen,
+    /// By interface. The first is the default.
     plans: &'a [(&'a str, Compiled)],
     options: &'a Options,
-    /// The only counter slot whose sources are listed.
-    focus: Option<u32>,
     converted: Vec<u8>,
     filled: Vec<u8>,
 }
 
 impl<'a> Player<'a> {
-    pub fn new(
-        host: Host<'a, Cell<u64>>,
-        plans: &'a [(&'a str, Compiled)],
-        options: &'a Options,
-        focus: Option<u32>,
-    ) -> Self {
+    pub fn new(judge: Judge<'a>, plans: &'a [(&'a str, Compiled)], options: &'a Options) -> Self {
         Self {
-            host,
+            judge,
             clock: Clock::default(),
-            sources: Sources::new(),
             seen: Seen::default(),
             plans,
             options,
-            focus,
             converted: Vec::new(),
             filled: Vec::new(),
         }
@@ -73,10 +62,11 @@ impl<'a> Player<'a> {
             return;
         }
         let now = self.clock.advance(record.interface, record.nanos);
-        self.come_in_on(record.interface_name);
-        let host = &self.host;
-        host.clocks.set(Sandbox::clocks_at(now));
+        let name = record.interface_name;
+        let named = name.and_then(|name| self.plans.iter().find(|plan| plan.0 == name));
+        self.seen.unplaced += u64::from(named.is_none());
 
+        let host = &self.judge.host;
         let mut frame = record.link.to_ethernet(record.frame, &mut self.converted);
         let mut parsed = parse(host, &frame);
         if matches!(parsed, Err(Unjudged::Malformed)) && frame.bytes.len() < frame.length {
@@ -84,28 +74,16 @@ impl<'a> Player<'a> {
             parsed = parse(host, &frame);
             self.seen.filled += u64::from(parsed != Err(Unjudged::Malformed));
         }
-        if let Ok(packet) = &parsed {
-            if is_outgoing(packet, self.options) {
-                self.seen.outgoing += 1;
-                return;
-            }
-            host.connection.set(self.options.established.guess(packet));
-        }
-        filter(host, &frame, |packet, decision| {
-            if let Some(packet) = packet
-                && self.focus.is_none_or(|slot| slot == decision.slot)
-            {
-                self.sources.add(now, packet, decision.verdict);
-            }
-        });
-    }
-
-    #[inline]
-    fn come_in_on(&mut self, name: Option<&str>) {
-        let named = name.and_then(|name| self.plans.iter().find(|plan| plan.0 == name));
-        self.seen.unplaced += u64::from(named.is_none());
-        if self.plans.len() > 1 {
-            self.host.switch_to(&named.unwrap_or(&self.plans[0]).1);
+        match parsed {
+            Ok(packet) if is_outgoing(&packet, self.options) => self.seen.outgoing += 1,
+            Ok(packet) => self.judge.queue(Arrival {
+                now,
+                plan: &named.unwrap_or(&self.plans[0]).1,
+                connection: self.options.established.guess(&packet),
+                packet,
+            }),
+            // It is only counted, so it need not wait its turn.
+            Err(_) => _ = filter(host, &frame, |_, _| {}),
         }
     }
 }

@@ -38,8 +38,10 @@ pub struct Extent {
 }
 
 impl Report {
-    pub(super) fn new(policy: &Policy, options: &Options, player: &Player, complete: bool) -> Self {
-        let (slots, clock) = (player.host.counters.borrow(), &player.clock);
+    pub(super) fn new(policy: &Policy, options: &Options, player: Player, complete: bool) -> Self {
+        let mut notes = notes::of_capture(&player, options, complete);
+        notes.extend(notes::of_policy(policy, &player, options));
+        let ((slots, ranking), clock) = (player.judge.finish(), player.clock);
         let rules = policy
             .rules()
             .iter()
@@ -47,10 +49,6 @@ impl Report {
         let rules =
             rules.map(|(rule, counters)| RuleStatus::new(&rule.name.value, counters, vec![]));
         let rules = Vec::from_iter(rules);
-        let ranking = player.sources.ranking(options.top);
-
-        let mut notes = notes::of_capture(player, options, complete);
-        notes.extend(notes::of_policy(policy, player, options));
         notes.extend(rules.iter().filter_map(notes::of_rule));
         if !ranking.sources_exact {
             notes.push("There were too many sources to follow all, so a source's figures may be a little low.".into());

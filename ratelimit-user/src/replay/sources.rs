@@ -1,43 +1,45 @@
 //! Who sent a capture's packets: the most-dropped sources, and the peak rates of the busiest.
 
-use ipnet::IpNet;
 use ratelimit_core::Verdict;
-use ratelimit_core::key::mix;
+use ratelimit_core::key::{KeyPlan, mix};
 use ratelimit_core::packet::{Address, Packet};
 use serde::Serialize;
 
-use super::leaders::Leaders;
+use super::leaders::{Entry, Leaders};
+use crate::bans::source_key;
 use crate::config::format_prefix;
 
 const SECOND: u64 = 1_000_000_000;
 
-/// What `per = "source"` gives one budget.
+/// What `per = "source"` gives one budget, with IPv4 mapped into IPv6.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Source {
-    /// In bits. Only IPv4 has 32.
-    length: u8,
-    network: Address,
-}
+pub struct Source(Address);
 
 impl Source {
-    fn of(packet: &Packet) -> Self {
-        let address = packet.source;
-        let (length, network) = match packet.is_v6() {
-            false => (32, address),
-            true if address.shares_its_subnet() => (128, address),
-            true => (64, Address { low: 0, ..address }),
-        };
-        Self { length, network }
+    #[inline]
+    pub fn of(packet: &Packet, key: &KeyPlan) -> Self {
+        Self(match packet.is_v6() {
+            true => key.network(packet.source, true),
+            false => Address::v6(0xffff << 32 | u128::from(packet.source.high >> 32)),
+        })
     }
 
+    #[inline]
     pub fn hash(self) -> u64 {
-        mix(mix(self.network.high.swap_bytes() ^ u64::from(self.length)) ^ self.network.low)
+        mix(self.0.high.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ self.0.low)
     }
 
     fn text(self) -> String {
-        let address = self.network.to_ip(self.length != 32);
-        format_prefix(&IpNet::new_assert(address, self.length))
+        format_prefix(&source_key(self.0.to_ip(true).to_canonical()))
     }
+}
+
+/// One packet that has been decided.
+pub struct Sighting {
+    pub source: Source,
+    pub now: u64,
+    pub bytes: u32,
+    pub verdict: Verdict,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -109,11 +111,16 @@ impl Sources {
     }
 
     #[inline]
-    pub fn add(&mut self, now: u64, packet: &Packet, verdict: Verdict) {
-        let source = Source::of(packet);
-        self.all.add(now, packet.length);
+    pub fn add(&mut self, sighting: &Sighting) {
+        let Sighting {
+            source,
+            now,
+            bytes,
+            verdict,
+        } = *sighting;
+        self.all.add(now, bytes);
         if let Some(gauge) = self.busy.see(source) {
-            gauge.add(now, packet.length);
+            gauge.add(now, bytes);
         }
         if verdict == Verdict::Drop
             && let Some(dropped) = self.dropped.see(source)
@@ -123,11 +130,17 @@ impl Sources {
     }
 
     pub fn ranking(&self, most: usize) -> Ranking {
-        let dropped = |(source, dropped): &(Source, u64)| Dropped {
+        let dropped = |Entry {
+                           source,
+                           value: dropped,
+                       }: &Entry<u64>| Dropped {
             source: source.text(),
             dropped: *dropped,
         };
-        let busy = |(source, gauge): &(Source, Gauge)| Busy {
+        let busy = |Entry {
+                        source,
+                        value: gauge,
+                    }: &Entry<Gauge>| Busy {
             source: source.text(),
             packets: gauge.packets,
             peak: gauge.peak,
