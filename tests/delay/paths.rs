@@ -112,9 +112,9 @@ fn an_established_rule_holds_the_packets_of_sockets_and_of_forwarded_flows() {
         "nft add table inet track { chain c { type filter hook forward priority 0 ; ct state new ; } ; }",
     );
     let (forwarded, instance) = (route.udp(Family::V4), Instance::new(route.host()));
-    forwarded.send(0..1);
-    let (_, client) = forwarded.receiver.recv_from(&mut []).unwrap();
-    forwarded.receiver.send_to(b"answer", client).unwrap();
+    // Only a UDP flow that was opened from behind the host counts as established.
+    let outside = forwarded.sender.local_addr().unwrap();
+    forwarded.receiver.send_to(b"question", outside).unwrap();
     forwarded.sender.recv(&mut []).unwrap();
     let _daemon = instance.start_with_rules(&(rules(LEAKY) + "\nestablished = true"));
     forwarded.send(0..30);

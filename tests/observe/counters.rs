@@ -27,7 +27,8 @@ fn counters(scene: &Scene) -> HashMap<String, u64> {
 
 #[test]
 fn polling_during_a_million_packets_leaves_the_totals_exact() {
-    let scene = Scene::new(&format!("{HTTP}{STRICT}"));
+    // The link's own MLD reports must not count.
+    let scene = Scene::new(&format!("{HTTP}{STRICT}protocol = \"udp\"\n"));
     let (driver, mut seen) = (scene.driver_from("192.0.2.9"), vec![0]);
     thread::scope(|scope| {
         let flooders = two_cpus().map(|cpu| {

@@ -120,6 +120,10 @@ pub(super) fn host() -> Result<Namespace> {
     // Addresses then work at once, and the link is quiet.
     host.enter(|| -> io::Result<()> {
         fs::write("/proc/sys/net/ipv6/conf/default/accept_dad", "0")?;
+        fs::write(
+            "/proc/sys/net/ipv6/conf/default/mldv2_unsolicited_report_interval",
+            "1",
+        )?;
         fs::write("/proc/sys/net/ipv6/conf/default/router_solicitations", "0")
     })
     .context("cannot set up IPv6")?;
