@@ -70,16 +70,25 @@ impl Terms {
     }
 
     /// The debt that the kernel gets for the cluster's `debt`.
-    ///
-    /// If each node refilled at the full rate whenever there was room, all would take the same
-    /// room at once, and then all would pause. With a refill that falls off exponentially, any
-    /// number of nodes settle where their refills add up to the rate, and equally fast.
-    fn braked(&self, debt: f64) -> f64 {
-        match debt - self.burst {
-            ..=0.0 => debt,
-            excess @ ..STOPPED => self.burst + A_ROUND * (1.0 - (-excess / BRAKING).exp()),
-            _ => f64::INFINITY,
+    fn for_kernel(&self, debt: f64, favours_regulars: bool) -> f64 {
+        let for_strangers = (self.burst + FLOAT) / 2.0 - FLOAT;
+        match favours_regulars {
+            false => braked(debt, self.burst),
+            // Strangers are refused from half of the ceiling on, so their brake must act there.
+            true if debt < for_strangers + STOPPED => braked(debt, for_strangers),
+            true => braked(debt - STOPPED + A_ROUND, self.burst),
         }
+    }
+}
+
+/// If each node refilled at the full rate whenever there was room, all would take the same
+/// room at once, and then all would pause. With a refill that falls off exponentially, any
+/// number of nodes settle where their refills add up to the rate, and equally fast.
+fn braked(debt: f64, burst: f64) -> f64 {
+    match debt - burst {
+        ..=0.0 => debt,
+        excess @ ..STOPPED => burst + A_ROUND * (1.0 - (-excess / BRAKING).exp()),
+        _ => f64::INFINITY,
     }
 }
 
@@ -93,6 +102,7 @@ pub struct Round {
     pub fading: f64,
     /// Debts in the kernel date from before this ledger, and the others know of them.
     pub inherits: bool,
+    pub favours_regulars: bool,
 }
 
 #[derive(Default)]
@@ -172,7 +182,7 @@ impl Account {
             .max(take(&mut self.at_least))
             .min(MOST_BURSTS * terms.burst);
 
-        let mut local = terms.braked(self.debt);
+        let mut local = terms.for_kernel(self.debt, round.favours_regulars);
         if let Some(length) = terms.window {
             let filled = self
                 .window

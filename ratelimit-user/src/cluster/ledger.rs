@@ -21,6 +21,9 @@ pub trait Debts {
 
     fn hash(&self, packet: &Packet) -> u64;
 
+    /// Whether it keeps the second half of its burst for regulars just now.
+    fn favours_regulars(&self) -> bool;
+
     /// Changes a key's debt, in seconds. What packets add meanwhile comes on top.
     fn rewrite(&self, hash: u64, change: impl FnOnce(f64) -> f64);
 }
@@ -108,6 +111,7 @@ impl Ledger {
             nodes: nodes as f64,
             fading: (-elapsed / self.terms.memory()).exp(),
             inherits: now < INHERITING,
+            favours_regulars: debts.favours_regulars(),
         };
         let (terms, per) = (&self.terms, self.key.per);
         let mut uses = Vec::new();

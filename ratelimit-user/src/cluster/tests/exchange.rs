@@ -40,6 +40,16 @@ fn ten_nodes_and_a_hundred_do_too() {
 }
 
 #[test]
+fn a_shared_limit_holds_against_strangers_and_against_regulars() {
+    for is_regular in [false, true] {
+        let mut fleet = Fleet::new(10, BUCKET);
+        fleet.favour_regulars(is_regular);
+        fleet.send(20, 12.0, |packet, _| packet % 10);
+        fleet.assert_held(&format!("regulars: {is_regular}"), 9, (0.97, 1.03));
+    }
+}
+
+#[test]
 fn a_source_under_the_limit_loses_nothing() {
     let limits = ["30/min", "1/s", "2/s", "3/s", "10/s", "200/s"]
         .map(|rate| format!("rate = '{rate}', burst = 1"));

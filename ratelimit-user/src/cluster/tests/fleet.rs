@@ -25,12 +25,17 @@ pub fn from(source: u32) -> Packet {
 #[derive(Default)]
 struct Kernel {
     now: f64,
+    favours_regulars: bool,
     paid_at: RefCell<HashMap<u64, f64>>,
 }
 
 impl Debts for Kernel {
     fn now(&self) -> Duration {
         Duration::from_secs_f64(self.now)
+    }
+
+    fn favours_regulars(&self) -> bool {
+        self.favours_regulars
     }
 
     fn hash(&self, packet: &Packet) -> u64 {
@@ -112,6 +117,16 @@ impl Fleet {
                 self.offer(route(sent, step), &from(1));
                 sent += 1;
             }
+        }
+    }
+
+    /// As in a flood of a shared limit. The source is a stranger unless it `is_regular`.
+    pub fn favour_regulars(&mut self, is_regular: bool) {
+        self.nodes
+            .iter_mut()
+            .for_each(|node| node.kernel.favours_regulars = true);
+        if !is_regular {
+            self.ceiling /= 2.0;
         }
     }
 

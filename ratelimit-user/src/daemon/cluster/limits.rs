@@ -4,15 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use ratelimit_core::Word;
 use ratelimit_core::key::KeyPlan;
 use ratelimit_core::packet::Packet;
+use ratelimit_core::protect::{hints::HAS_REGULARS, regulars::FLOOD_UNTIL};
 
 use crate::cluster::{Contact, Debts, Ledger, MOST_KEYS, Report, Terms};
 use crate::config::{Mode, Per, list::List};
 use crate::host::{Host, Memory};
 use crate::kernel::{Filter, Table, Unspent};
 use crate::observe::Sighting;
-use crate::policy::{Compiled, LimitId, Policy};
+use crate::policy::{Compiled, LimitId, Policy, Purpose};
 
 pub struct Limits {
     pub policy: Arc<Policy>,
@@ -137,11 +139,21 @@ impl Limits {
         {
             let region = layout.region(id).context("a cluster limit has no table")?;
             let table = state.table(layout, region, clocks);
+            let word = |purpose, index: usize| {
+                let note = layout.note(&purpose);
+                note.map_or(0, |note| {
+                    state.buckets(layout).words(note.span())[index].get()
+                })
+            };
+            let favours_regulars = id.key.per == Per::All
+                && clocks.ticks < word(Purpose::Flood(id.rule.clone()), FLOOD_UNTIL)
+                && word(Purpose::Hints, HAS_REGULARS) != 0;
             let uses = ledger.settle(
                 &InKernel {
                     table,
                     host,
                     key: id.key.into(),
+                    favours_regulars,
                 },
                 contact,
                 nodes,
@@ -166,11 +178,16 @@ struct InKernel<'a> {
     table: Table<'a>,
     host: &'a Host<'a, Unspent>,
     key: KeyPlan,
+    favours_regulars: bool,
 }
 
 impl Debts for InKernel<'_> {
     fn now(&self) -> Duration {
         self.table.time(self.host.clocks.get())
+    }
+
+    fn favours_regulars(&self) -> bool {
+        self.favours_regulars
     }
 
     fn hash(&self, packet: &Packet) -> u64 {
