@@ -19,7 +19,7 @@ pub const OLDEST_KERNEL: &str = "6.1";
 /// The test modules whose results depend most on the kernel.
 pub const KERNEL_TESTS: [&str; 4] = [
     "bytecode::",
-    "daemon::connections::",
+    "daemon::connections::connections_through_nat",
     "delay::paths::the_second_stage",
     "traffic::",
 ];
