@@ -14,30 +14,39 @@ pub const MAX_STEPS: usize = 24;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Node {
+    /// Where an index begins, so that it spends no children on empty space.
+    base: u64,
     at: u32,
-    /// A count or mask, above a byte that holds an index's shift plus one.
+    /// A count of ranges or the number of the last child, above a byte that holds an index's shift plus one.
     form: u32,
 }
 
 impl Node {
     /// Every address here has `value`.
     pub const fn value(value: u32) -> Self {
-        Self { at: value, form: 0 }
+        Self {
+            base: 0,
+            at: value,
+            form: 0,
+        }
     }
 
     /// The address is in one of the `count` ranges from byte `at` on.
     pub const fn leaf(at: u32, count: u32) -> Self {
         Self {
+            base: 0,
             at,
             form: count << 8,
         }
     }
 
-    /// The `bits` bits of [`Address::high`] above `shift` pick a node from byte `at` on.
-    pub const fn index(at: u32, shift: u32, bits: u32) -> Self {
+    /// Each of `count` nodes from byte `at` on has `1 << shift` values of [`Address::high`], from
+    /// `base` up. The first and the last also have all that lies beyond them.
+    pub const fn index(at: u32, base: u64, shift: u32, count: u32) -> Self {
         Self {
+            base,
             at,
-            form: ((1 << bits) - 1) << 8 | (shift + 1),
+            form: (count - 1) << 8 | (shift + 1),
         }
     }
 }
@@ -45,6 +54,7 @@ impl Node {
 /// A range, which lasts until the next one starts.
 pub trait Range: Pod {
     fn new(start: Address, value: u32) -> Self;
+    fn start_high(&self) -> u64;
     fn value(&self) -> u32;
     fn starts_by(&self, address: Address) -> bool;
 }
@@ -60,6 +70,10 @@ impl Range for Range4 {
     fn new(start: Address, value: u32) -> Self {
         let start = (start.high >> 32) as u32;
         Self { start, value }
+    }
+
+    fn start_high(&self) -> u64 {
+        u64::from(self.start) << 32
     }
 
     #[inline(always)]
@@ -84,6 +98,10 @@ pub struct Range6 {
 impl Range for Range6 {
     fn new(Address { high, low }: Address, value: u32) -> Self {
         Self { high, low, value }
+    }
+
+    fn start_high(&self) -> u64 {
+        self.high
     }
 
     #[inline(always)]
@@ -125,7 +143,8 @@ fn search<M: Machine, R: Range>(
         let Some(shift) = (node.form & 0xff).checked_sub(1) else {
             break;
         };
-        let child = address.high.wrapping_shr(shift) & u64::from(node.form >> 8);
+        let child = address.high.saturating_sub(node.base).wrapping_shr(shift);
+        let child = machine.forget(child.min((node.form >> 8).into()));
         node = *machine.read(block, u64::from(node.at) + child * size_of::<Node>() as u64)?;
     }
 

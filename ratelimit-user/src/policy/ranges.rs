@@ -12,8 +12,8 @@ use super::image::Image;
 use crate::config::list::List;
 
 /// Fewer ranges than this are bisected faster than one more index is read.
-const LEAF_RANGES: usize = 12;
-const MAX_INDEX_BITS: u32 = 20;
+const LEAF_RANGES: usize = 16;
+const MAX_INDEX_BITS: u32 = 18;
 
 /// Numbers each combination of lists that some address is in. Class 0 is in none.
 struct Classes {
@@ -61,9 +61,9 @@ pub fn build(
     let mut classes = Classes::new();
     let (v4, v6): (Vec<_>, Vec<_>) = lists.into_iter().map(|list| (list.v4, list.v6)).unzip();
     let v4 = (v4.into_iter()).map(|ranges| edges(ranges, u32::checked_add).map(Address::v4));
-    let root4 = table::<Range4>(image, v4.collect(), &mut classes, most_classes, 32)?;
+    let root4 = table::<Range4>(image, v4.collect(), &mut classes, most_classes)?;
     let v6 = (v6.into_iter()).map(|ranges| edges(ranges, u128::checked_add).map(Address::v6));
-    let root6 = table::<Range6>(image, v6.collect(), &mut classes, most_classes, 0)?;
+    let root6 = table::<Range6>(image, v6.collect(), &mut classes, most_classes)?;
     Some(([root4, root6], classes.members))
 }
 
@@ -82,7 +82,6 @@ fn table<R: Range>(
     mut lists: Vec<impl Iterator<Item = Address>>,
     classes: &mut Classes,
     most_classes: usize,
-    lowest_shift: u32,
 ) -> Option<Node> {
     let stride = size_of::<Class>() as u32;
     let mut upcoming: BinaryHeap<_> = (lists.iter_mut().enumerate())
@@ -115,9 +114,8 @@ fn table<R: Range>(
         ranges_at: at,
         nodes: Vec::new(),
         nodes_at,
-        lowest_shift,
     };
-    let root = index.node(0..count + 1, 0, 64, 0);
+    let root = index.node(0..count + 1, 0);
     let nodes = index.nodes;
     image.extend(&nodes);
     Some(root)
@@ -128,55 +126,40 @@ struct Index<'a, R> {
     ranges_at: u32,
     nodes: Vec<Node>,
     nodes_at: u32,
-    /// The bits of [`Address::high`] below this are not part of an address.
-    lowest_shift: u32,
 }
 
 impl<R: Range> Index<'_, R> {
-    /// The node for the addresses that share the bits of `high` from `shift` up, and which the
-    /// ranges in `span` cover.
-    fn node(&mut self, span: std::ops::Range<usize>, high: u64, shift: u32, depth: usize) -> Node {
+    /// The node for the addresses that the ranges in `span` cover.
+    fn node(&mut self, span: std::ops::Range<usize>, depth: usize) -> Node {
         if span.len() == 1 {
             return Node::value(self.ranges[span.start].value());
         }
-        if span.len() <= LEAF_RANGES || depth == MAX_DEPTH || shift == self.lowest_shift {
+        let base = self.ranges[span.start + 1].start_high();
+        let width = self.ranges[span.end - 1].start_high() - base;
+        if span.len() <= LEAF_RANGES || depth == MAX_DEPTH || width == 0 {
             let at = self.ranges_at + (span.start * size_of::<R>()) as u32;
             return Node::leaf(at, span.len() as u32);
         }
-        let bits = (span.len().ilog2() - 1)
-            .min(MAX_INDEX_BITS)
-            .min(shift - self.lowest_shift);
-        let shift = shift - bits;
+        let bits = (span.len().ilog2() - 1).min(MAX_INDEX_BITS);
+        let shift = (width.ilog2() + 1).saturating_sub(bits);
+        let count = (width >> shift) as usize + 1;
         let children = self.nodes.len();
-        self.nodes.resize(children + (1 << bits), Node::default());
+        self.nodes.resize(children + count, Node::default());
 
+        let ranges = &self.ranges[..span.end];
+        let holding = |from: usize, high, low| {
+            let later = ranges[from + 1..].iter();
+            from + (later.take_while(|range| range.starts_by(Address { high, low }))).count()
+        };
         let mut first = span.start;
-        for child in 0..1 << bits {
-            let lowest = Address {
-                high: high | (child as u64) << shift,
-                low: 0,
-            };
-            let highest = Address {
-                high: lowest.high | ((1 << shift) - 1),
-                low: u64::MAX,
-            };
-            let starting_by = |from: usize, address| {
-                let later = &self.ranges[from + 1..span.end];
-                from + later
-                    .iter()
-                    .take_while(|range| range.starts_by(address))
-                    .count()
-            };
-            first = starting_by(first, lowest);
-            let last = starting_by(first, highest);
-            self.nodes[children + child] =
-                self.node(first..last + 1, lowest.high, shift, depth + 1);
-            first = last;
+        for child in 0..count - 1 {
+            let next = base + ((child as u64 + 1) << shift);
+            let last = holding(first, next - 1, u64::MAX);
+            self.nodes[children + child] = self.node(first..last + 1, depth + 1);
+            first = holding(last, next, 0);
         }
-        Node::index(
-            self.nodes_at + (children * size_of::<Node>()) as u32,
-            shift,
-            bits,
-        )
+        self.nodes[children + count - 1] = self.node(first..span.end, depth + 1);
+        let at = self.nodes_at + (children * size_of::<Node>()) as u32;
+        Node::index(at, base, shift, count as u32)
     }
 }
