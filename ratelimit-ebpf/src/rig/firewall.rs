@@ -80,9 +80,7 @@ fn filter(context: &XdpContext) -> Option<u32> {
             && is_in(row.lengths, length)
             && flags & row.flags[0] == row.flags[1]
             && (row.asks_source == 0
-                || RULE_SOURCES
-                    .get(&Key::new(64, [row.rule, source]))
-                    .is_some())
+                || RULE_SOURCES.get(Key::new(64, [row.rule, source])).is_some())
             && (row.asks_socket == 0
                 || (flags & 0x12 != 0x02 && is_connected(context, frame, protocol)))
         {

@@ -215,9 +215,9 @@ pub fn trie(context: XdpContext) -> u32 {
         return XDP_ABORTED;
     };
     let is_listed = if frame.is_v4() {
-        TRIE4.get(&Key::new(32, frame.get(SOURCE4))).is_some()
+        TRIE4.get(Key::new(32, frame.get(SOURCE4))).is_some()
     } else {
-        TRIE6.get(&Key::new(128, frame.get(SOURCE6))).is_some()
+        TRIE6.get(Key::new(128, frame.get(SOURCE6))).is_some()
     };
     if is_listed { XDP_DROP } else { XDP_PASS }
 }

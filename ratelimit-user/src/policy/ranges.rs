@@ -69,10 +69,18 @@ pub fn build(
 
 /// The addresses at which a list begins and ends to hold, in order.
 fn edges<T: From<u8>>(
-    ranges: Vec<(T, T)>,
+    mut ranges: Vec<(T, T)>,
     checked_add: impl Fn(T, T) -> Option<T>,
 ) -> impl Iterator<Item = T> {
-    (ranges.into_iter())
+    // The list gives its memory back as the table grows.
+    ranges.reverse();
+    let next = move || {
+        if ranges.len().is_multiple_of(1 << 16) {
+            ranges.shrink_to_fit();
+        }
+        ranges.pop()
+    };
+    std::iter::from_fn(next)
         .flat_map(move |(first, last)| [Some(first), checked_add(last, 1.into())])
         .flatten()
 }
@@ -105,8 +113,6 @@ fn table<R: Range>(
         }
     }
     image.extend(&[R::new(start, class * stride)]);
-    // The index can have their memory.
-    drop(lists);
 
     let nodes_at = image.align();
     let mut index = Index {
