@@ -63,8 +63,7 @@ fn traffic_flows_on_limited_after_a_crash_and_a_restart_holds_again() {
     let daemon = instance.start_with_rules(&rules(LEAKY));
     assert_eq!(parts(route.host()), EVERYTHING);
     let flow = route.udp(Family::V4);
-    flow.send(0..30);
-    assert_spaced("after a restart", &flow.expect(0..30), 10.0);
+    flow.assert_is_held();
 
     daemon.signal(Signal::KILL);
     daemon.wait();
@@ -108,8 +107,7 @@ fn an_interface_that_appears_later_holds_packets_too() {
         instance.run("status").code == Some(0) && parts(route.host()) == EVERYTHING
     });
     let flow = route.udp(Family::V4);
-    flow.send(0..30);
-    assert_spaced("on a new interface", &flow.expect(0..30), 10.0);
+    flow.assert_is_held();
 }
 
 #[test]

@@ -59,16 +59,23 @@ struct Route {
     link: Link,
     back: Network,
     back_link: Link,
+    /// The kernel starts stamping packets only some time after a first socket has asked for it.
+    _stamping: UdpSocket,
 }
 
 impl Route {
     fn new() -> Self {
         let (network, link) = crate::support::network();
+        let stamping = listen(&network.server, ([127, 0, 0, 1], 0).into());
         let back = Network {
             clients: network.server.clone(),
             ..Network::new().unwrap()
         };
         let back_link = back.connect(1).unwrap();
+        // These make the veth use one ring. It would use a backlog for each CPU, where a released
+        // packet can overtake one that a stalled CPU has yet to deliver.
+        run(&back.server, "ethtool -K eth1 gro on");
+        run(&back.clients, "ethtool -K eth1 tso off");
         for setting in ["ipv4/ip_forward", "ipv6/conf/all/forwarding"] {
             let path = format!("/proc/sys/net/{setting}");
             network.server.enter(|| std::fs::write(path, "1")).unwrap();
@@ -78,6 +85,7 @@ impl Route {
             link,
             back,
             back_link,
+            _stamping: stamping,
         };
         for family in [Family::V4, Family::V6] {
             let (client, target) = (route.link.client(family, 0), route.target(family).ip());
@@ -158,6 +166,16 @@ impl Flow {
             self.sender.send(&payload(number)).unwrap();
         }
         start
+    }
+
+    /// Under [`LEAKY`], no packet of a burst comes before its turn, however busy the machine is.
+    #[track_caller]
+    fn assert_is_held(&self) {
+        let start = self.send(0..30);
+        for (turn, time) in (0..).step_by(10).zip(self.expect(0..30)) {
+            let waited = time - start;
+            assert!(waited > f64::from(turn - 1), "{waited} ms, not {turn}");
+        }
     }
 
     /// These must arrive in order and unchanged. Returns when they did.

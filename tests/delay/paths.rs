@@ -117,8 +117,7 @@ fn an_established_rule_holds_the_packets_of_sockets_and_of_forwarded_flows() {
     forwarded.receiver.send_to(b"question", outside).unwrap();
     forwarded.sender.recv(&mut []).unwrap();
     let _daemon = instance.start_with_rules(&(rules(LEAKY) + "\nestablished = true"));
-    forwarded.send(0..30);
-    assert_spaced("forwarded", &forwarded.expect(0..30), 10.0);
+    forwarded.assert_is_held();
 
     let local = route.udp(Family::V6);
     let receiver = listen(route.host(), (route.link.server(Family::V6), PORT).into());
