@@ -86,7 +86,8 @@ fn a_token_bucket_passes_its_burst_holds_some_more_and_refuses_the_rest_once() {
     let flow = route.udp(Family::V4);
     let start = flow.send(0..20);
     let times = flow.expect(0..8);
-    let seconds = Vec::from_iter(times.iter().map(|time| ((time - start) / 1e3) as u32));
+    // Rounding can admit a packet 1/256 of an interval early.
+    let seconds = Vec::from_iter(times.iter().map(|time| ((time - start + 5.0) / 1e3) as u32));
     assert_eq!(seconds, [0, 0, 0, 0, 0, 1, 2, 3]);
     assert_eq!(counts(&instance), (8, 12));
     assert_eq!(instance.status()["totals"]["dropped"], 12);

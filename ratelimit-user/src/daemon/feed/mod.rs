@@ -47,6 +47,7 @@ struct Round {
 impl Feeders {
     pub fn start() -> Self {
         let all = vec![
+            Feeder::start(pulse::Inspector),
             Feeder::start(pulse::Pulse),
             Feeder::start(census::Census),
             Feeder::start(peers::Peers),

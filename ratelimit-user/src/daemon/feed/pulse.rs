@@ -38,3 +38,21 @@ impl Feed for Pulse {
             .context("`connections`, `[overload]` and `max_delay` are off")
     }
 }
+
+/// Sees that held packets can still be charged. It is apart so that it never delays a beat.
+pub struct Inspector;
+
+impl Feed for Inspector {
+    fn rest(&self, worked: Duration) -> Duration {
+        Pulse.rest(worked)
+    }
+
+    fn is_needed_by(&self, policy: &Policy) -> bool {
+        policy.holds_packets()
+    }
+
+    fn feed(&mut self, live: &Live) -> Result<()> {
+        live.room.iter().for_each(|room| room.inspect());
+        Ok(())
+    }
+}

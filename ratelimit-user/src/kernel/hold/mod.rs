@@ -49,6 +49,8 @@ pub struct Room {
     held: Mutex<Held>,
     /// Why the releaser has ended.
     failure: Mutex<Option<String>>,
+    /// What the last inspection found wrong.
+    fault: Mutex<Option<String>>,
     posts: Mutex<Vec<Weak<Post>>>,
 }
 
@@ -70,6 +72,7 @@ impl Holder {
             closing: eventfd(0, EventfdFlags::CLOEXEC)?,
             held: Mutex::default(),
             failure: Mutex::default(),
+            fault: Mutex::default(),
             posts: Mutex::default(),
         });
         let marks = table::first_mark(queue.number);
@@ -112,16 +115,17 @@ impl Room {
         if let Some(failure) = &*lock(&self.failure) {
             bail!("the queue has failed ({failure}); restart ratelimit");
         }
+        (lock(&self.fault).clone()).map_or(Ok(()), |fault| bail!(fault))
+    }
+
+    /// Looks at each interface's filters for [`Self::check`]. This can wait for seconds, as it
+    /// takes the kernel's lock on network configuration.
+    pub fn inspect(&self) {
         let posts = Vec::from_iter(lock(&self.posts).iter().filter_map(Weak::upgrade));
-        for post in posts {
-            // A reload may have replaced it meanwhile.
-            if let Err(error) = post.check()
-                && Arc::strong_count(&post) > 1
-            {
-                return Err(error);
-            }
-        }
-        Ok(())
+        // A reload may replace one meanwhile.
+        let fault = |post: &Arc<Post>| post.check().err().filter(|_| Arc::strong_count(post) > 1);
+        let fault = posts.iter().find_map(fault);
+        *lock(&self.fault) = fault.map(|error| format!("{error:#}"));
     }
 
     fn watch(&self, post: &Arc<Post>) {
