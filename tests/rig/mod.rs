@@ -249,6 +249,8 @@ impl Twins {
     }
 
     pub fn with(rules: &str, setup: Setup) -> Self {
+        // The eviction lottery draws on per-CPU counters, and the host has only one set of them.
+        driver::pin_to(rustix::thread::sched_getcpu());
         let rig = Rig::new(rules, setup);
         Self {
             buckets: bytemuck::zeroed_vec((rig.layout.bytes / SET_BYTES) as usize),
