@@ -11,9 +11,10 @@ use ratelimit::lab::{Family, Network, Pace, Sender, Server};
 
 use crate::support::{Instance, assert_contains, network, run, tun, wait_until, xdp_on};
 
-const RATE: u32 = 200;
-const BURST: u32 = 100;
-const LIMIT: &str = "--rate 200/s --burst 100";
+// Low enough that an emulated sender on a busy machine can still exceed it.
+const RATE: u32 = 40;
+const BURST: u32 = 40;
+const LIMIT: &str = "--rate 40/s --burst 40";
 
 const FLOOD: Pace = Pace {
     per_second: 1000,
@@ -21,7 +22,7 @@ const FLOOD: Pace = Pace {
     payload_bytes: 32,
 };
 const POLITE: Pace = Pace {
-    per_second: 25,
+    per_second: 20,
     ..FLOOD
 };
 
