@@ -17,7 +17,7 @@ const PROGRAMS: [&str; 5] = [
     "/usr/sbin/nft",
 ];
 
-const MODULES: [&str; 17] = [
+const MODULES: [&str; 18] = [
     "8021q",
     "bonding",
     "bridge",
@@ -30,6 +30,7 @@ const MODULES: [&str; 17] = [
     "nft_masq",
     "nft_nat",
     "sch_ingress",
+    "tcp_diag",
     "tun",
     "veth",
     "virtio_net",
