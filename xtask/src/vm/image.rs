@@ -9,8 +9,9 @@ use super::{Kernel, Tests};
 use crate::process::{Run, command, root};
 
 /// The programs that `init` and the tests call. BusyBox supplies the shell and the small tools.
-const PROGRAMS: [&str; 5] = [
+const PROGRAMS: [&str; 6] = [
     "/bin/ip",
+    "/bin/ss",
     "/sbin/ethtool",
     "/sbin/insmod",
     "/sbin/tc",
