@@ -47,6 +47,9 @@ fn main() -> Result<()> {
         Task::BuildEbpf => setup::bpf_toolchain().and_then(|()| ebpf::build()),
         Task::Demo { arguments } => {
             setup::lab()?;
+            if arguments.iter().any(|argument| argument == "--cluster") {
+                setup::redis()?;
+            }
             cargo_with_root_runner("run -p ratelimit -- demo")
                 .args(arguments)
                 .run()
@@ -54,6 +57,7 @@ fn main() -> Result<()> {
         Task::Test => test(),
         Task::Bench { arguments } => {
             setup::lab()?;
+            setup::redis()?;
             cargo_with_root_runner("bench -p ratelimit --bench bench --")
                 .args(arguments)
                 .run()

@@ -17,14 +17,20 @@ pub fn everything() -> Result<()> {
     bpf_toolchain()
 }
 
-/// For building networks out of namespaces, and clusters on them.
+/// For building networks out of namespaces.
 pub fn lab() -> Result<()> {
-    apt(&["iproute2", "redis-server"])
+    apt(&["iproute2"])
+}
+
+/// For clusters. Debian starts Redis as a service, so only tasks that need it install it.
+pub fn redis() -> Result<()> {
+    apt(&["redis-server"])
 }
 
 /// For the integration tests, here or under QEMU.
 pub fn vm() -> Result<()> {
     lab()?;
+    redis()?;
     apt(&[
         "curl",
         "ethtool",
