@@ -97,17 +97,19 @@ pub fn rules_that_use_everything(folder: &Path) -> String {
     rules
 }
 
+fn load_as_the_daemon_does(rules: &str) -> Rig {
+    let setup = Setup {
+        real_clock: true,
+        conntrack: true,
+        ..Setup::default()
+    };
+    Rig::new(rules, setup)
+}
+
 #[test]
 fn a_policy_of_256_rules_that_uses_everything_passes_the_verifier_with_room_to_spare() {
     let folder = tempfile::tempdir().unwrap();
-    let rig = Rig::new(
-        &rules_that_use_everything(folder.path()),
-        Setup {
-            real_clock: true,
-            conntrack: true,
-            ..Setup::default()
-        },
-    );
+    let rig = load_as_the_daemon_does(&rules_that_use_everything(folder.path()));
     let verified = rig.program.verified_instructions().unwrap();
     println!("{verified} instructions verified");
     assert!(
@@ -122,14 +124,7 @@ fn a_policy_of_256_rules_that_uses_everything_passes_the_verifier_with_room_to_s
 #[test]
 fn the_examples_are_quick_to_verify() {
     for example in EXAMPLES {
-        let rig = Rig::new(
-            example,
-            Setup {
-                real_clock: true,
-                conntrack: true,
-                ..Setup::default()
-            },
-        );
+        let rig = load_as_the_daemon_does(example);
         let verified = rig.program.verified_instructions().unwrap();
         println!("{verified} instructions verified");
         assert!(verified < 250_000, "{verified} instructions for\n{example}");
