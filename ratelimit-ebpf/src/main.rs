@@ -13,6 +13,7 @@ mod frame;
 mod hook;
 mod machine;
 mod maps;
+mod runtime;
 mod sample;
 mod stack;
 mod trace;
@@ -76,13 +77,3 @@ fn run<const SHAPE: u64, const HURRIED: bool>(
         Verdict::Pass => XDP_PASS,
     }
 }
-
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo) -> ! {
-    // The verifier refuses a program that can reach this.
-    loop {}
-}
-
-#[unsafe(link_section = "license")]
-#[unsafe(no_mangle)]
-static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

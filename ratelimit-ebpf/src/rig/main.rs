@@ -7,6 +7,8 @@
 #![feature(core_intrinsics)]
 
 mod firewall;
+#[path = "../runtime.rs"]
+mod runtime;
 
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::bindings::xdp_action::{XDP_ABORTED, XDP_DROP, XDP_PASS};
@@ -221,12 +223,3 @@ pub fn trie(context: XdpContext) -> u32 {
     };
     if is_listed { XDP_DROP } else { XDP_PASS }
 }
-
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo) -> ! {
-    loop {}
-}
-
-#[unsafe(link_section = "license")]
-#[unsafe(no_mangle)]
-static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
